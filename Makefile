@@ -1,0 +1,31 @@
+PYTHON ?= python3
+CORES ?= all
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: demo install test test-slurm lint
+
+demo: $(INSTALLED)
+	$(BIN)/snakemake --cores $(CORES)
+
+install: $(INSTALLED)
+
+test: $(INSTALLED)
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slurm"
+
+test-slurm: $(INSTALLED)
+	$(BIN)/pytest -m slurm
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/snakefmt --check Snakefile workflow
+	$(BIN)/snakemake --lint
+
+$(INSTALLED): envs/requirements.lock pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --requirement envs/requirements.lock
+	$(BIN)/python -m pip install --no-deps --editable .
+	touch $@

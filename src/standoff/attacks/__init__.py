@@ -1,0 +1,1 @@
+"""Adversarial attacks and pools of them: upper bounds on the distance."""

@@ -1,0 +1,1 @@
+"""Datasets, input domains and sample selection."""

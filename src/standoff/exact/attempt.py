@@ -1,0 +1,25 @@
+"""The outcome of one solver's work on one input."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from standoff.data.brackets import Status
+
+# Raise a solver's number when its results may change; stored attempts carry it.
+SOLVER_VERSIONS = {"native": 1, "highs": 1, "gurobi": 1, "mipverify": 1}
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    prediction: int
+    lower: float  # no adversarial example lies nearer; 0 where nothing was proved
+    upper: float | None  # the distance of `witness`
+    witness: NDArray[np.float32] | None  # in the shape of the input
+    status: Status
+    seconds: float
+    # For a fixed radius: True only if the whole closed box was proved free of adversarial examples.
+    robust: bool = False
+    error: str | None = None
+    contradiction: str | None = None

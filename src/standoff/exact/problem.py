@@ -1,0 +1,101 @@
+"""What a solver is asked about one input, and where it leaves what it finds."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from standoff.data.brackets import Status, is_closed
+from standoff.models.graph import ReluGraph
+
+Vector = NDArray[np.float64]
+Witness = NDArray[np.float32]
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Find the nearest point, in L∞, at which `prediction` loses, or at which `target` wins."""
+
+    graph: ReluGraph
+    x: Vector
+    low: Vector
+    high: Vector
+    prediction: int
+    target: int | None
+    # Whether the original model, in float32, really gives a flat input such a class.
+    replay: Callable[[Witness], bool]
+    deadline: float  # on the clock of `time.monotonic`
+
+    @property
+    def farthest(self) -> float:
+        """The radius at which the box covers the domain."""
+        return float(np.maximum(self.x - self.low, self.high - self.x).max())
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def box(self, radius: float) -> tuple[Vector, Vector]:
+        """The inputs within `radius`, rounded outwards."""
+        return (
+            np.maximum(np.nextafter(self.x - radius, -np.inf), self.low),
+            np.minimum(np.nextafter(self.x + radius, np.inf), self.high),
+        )
+
+    def distance(self, point: Witness | Vector) -> float:
+        return float(np.abs(point - self.x).max())
+
+
+@dataclass(eq=False)
+class Bracket:
+    """The best bounds so far. Solvers narrow it in place, so an exception loses nothing."""
+
+    problem: Problem
+    lower: float = 0.0
+    upper: float = math.inf
+    witness: Witness | None = None
+    unreachable: bool = False
+    contradictions: list[str] = field(default_factory=list)
+
+    @property
+    def status(self) -> Status:
+        if self.unreachable:
+            return "unreachable"
+        return "closed" if is_closed(self.lower, self.upper) else "open"
+
+    def offer(self, point: Witness | Vector) -> bool:
+        """Keep `point` as the witness if it is nearer than the last one and replays."""
+        problem = self.problem
+        candidate = np.clip(point, problem.low, problem.high).astype(np.float32)
+        distance = problem.distance(candidate)
+        if not (distance < self.upper and problem.replay(candidate)):
+            return False
+        self.upper, self.witness = distance, candidate
+        if distance < self.lower or self.unreachable:
+            self._withdraw(self.lower)
+        return True
+
+    def prove(self, radius: float) -> None:
+        """Record that no adversarial example lies nearer than `radius`."""
+        if radius > self.upper:
+            self._withdraw(radius)
+        else:
+            self.lower = max(self.lower, min(radius, self.problem.farthest))
+
+    def prove_unreachable(self) -> None:
+        """Record that the whole domain holds no adversarial example."""
+        if self.witness is not None:
+            self._withdraw(self.problem.farthest)
+        else:
+            self.lower, self.unreachable = self.problem.farthest, True
+
+    def _withdraw(self, bound: float) -> None:
+        self.contradictions.append(
+            f"a witness at {self.upper:.9g} contradicts the lower bound {bound:.9g}"
+        )
+        self.unreachable = False
+        if self.lower > self.upper:
+            self.lower = 0.0

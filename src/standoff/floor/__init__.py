@@ -1,0 +1,1 @@
+"""The least adversarial loss that any classifier can have."""

@@ -1,0 +1,1 @@
+"""Counter-Attack: flagging inputs that are not robust."""

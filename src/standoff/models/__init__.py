@@ -1,0 +1,1 @@
+"""Architectures, model files, and the affine + ReLU graph that solvers read."""

@@ -1,0 +1,1 @@
+"""The result store, worker pools and the steps of the workflow."""

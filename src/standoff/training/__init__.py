@@ -1,0 +1,1 @@
+"""Standard, adversarial and ReLU-stability training, and pruning."""
