@@ -1,0 +1,98 @@
+"""Everything that the tables and the report read, as plain tables."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from standoff.errors import StandoffError
+
+# A model's name is its key in every table. `index` is an input's place in its dataset.
+# Columns before "|" are required; the others are filled with missing values when absent.
+_COLUMNS = {
+    # One row a planned model, trained or not. `planned` counts its planned inputs, `span` is the
+    # widest range of a feature (1 for pixels in [0, 1]), and `unsolvable` says why `exact` cannot
+    # read it. A user's model has its name as `architecture`.
+    "models": "model dataset architecture training | parameters accuracy planned span unsolvable",
+    # One row an input that any stage has finished.
+    "inputs": "model index | label prediction",
+    # The tightest bracket over all attempts; `seconds` is their sum.
+    "brackets": "model index lower upper status | seconds solver error contradiction",
+    # `distance` is missing where the attack ran and found nothing; no row means it has not run.
+    "attacks": "model index pool attack distance | calls seconds error",
+    # The best distance after `calls` model calls; a row for each improvement is enough.
+    "traces": "model index pool attack calls distance",
+    # `verdict` is robust, flagged or unknown.
+    "verdicts": "model index epsilon verdict | mode seconds",
+    # Each solver's own bracket, for the solvers that were asked to check the main one.
+    "cross_checks": "model index solver lower upper status | seconds",
+    # Another study's brackets for the same weights and inputs, such as UG100's.
+    "reference": "model index lower upper",
+    # Several rows for one stage and model are added up.
+    "costs": "stage model core_seconds | gpu_seconds inputs",
+    # How partial the run is: `done` of `planned` units of work, of which `failed` ended in error.
+    "progress": "stage model planned done | failed",
+    "jobs": "stage job | model cores asked_mb used_mb asked_seconds used_seconds state",
+}
+_TEXT = {
+    *("model", "dataset", "architecture", "training", "unsolvable", "status", "solver", "error"),
+    *("contradiction", "pool", "attack", "verdict", "mode", "stage", "job", "state"),
+}
+TABLES = tuple(_COLUMNS)
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Inputs of one model beside their nearest known adversarial examples, in the data's shape."""
+
+    index: NDArray[np.int64]
+    x: NDArray[np.float32]
+    witness: NDArray[np.float32]  # NaN where there is none
+    witness_class: NDArray[np.int64] | None = None  # what the model makes of each witness
+    low: NDArray[np.float32] | float = 0.0
+    high: NDArray[np.float32] | float = 1.0
+
+
+@dataclass(eq=False)
+class Study:
+    """`_COLUMNS` describes each table. One that a source has no data for stays empty."""
+
+    models: pd.DataFrame
+    inputs: pd.DataFrame = field(default_factory=pd.DataFrame)
+    brackets: pd.DataFrame = field(default_factory=pd.DataFrame)
+    attacks: pd.DataFrame = field(default_factory=pd.DataFrame)
+    traces: pd.DataFrame = field(default_factory=pd.DataFrame)
+    verdicts: pd.DataFrame = field(default_factory=pd.DataFrame)
+    cross_checks: pd.DataFrame = field(default_factory=pd.DataFrame)
+    reference: pd.DataFrame = field(default_factory=pd.DataFrame)
+    costs: pd.DataFrame = field(default_factory=pd.DataFrame)
+    progress: pd.DataFrame = field(default_factory=pd.DataFrame)
+    jobs: pd.DataFrame = field(default_factory=pd.DataFrame)
+    # By model. The gallery shows a few of each, so a few are enough.
+    examples: dict[str, Examples] = field(default_factory=dict)
+    # The loss floor's outputs, under the names that its figures read.
+    floor: dict[str, pd.DataFrame] = field(default_factory=dict)
+    floor_arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+    title: str = "Robustness study"
+    reference_name: str = "UG100"
+    config: str = ""  # as YAML
+    versions: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in TABLES:
+            setattr(self, name, _conform(name, getattr(self, name)))
+
+
+def _conform(name: str, table: pd.DataFrame) -> pd.DataFrame:
+    """The table with exactly its documented columns, each of one type whatever the source."""
+    required, _, optional = (part.split() for part in _COLUMNS[name].partition("|"))
+    missing = [column for column in required if column not in table]
+    if missing and len(table):
+        raise StandoffError(f"the table of {name} has no column {missing[0]!r}")
+    types = {
+        column: object if column in _TEXT else "int64" if column == "index" else "float64"
+        for column in required + optional
+    }
+    return table.reindex(columns=list(types)).astype(types).reset_index(drop=True)
