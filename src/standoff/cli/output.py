@@ -1,0 +1,74 @@
+"""Tables and progress, on the terminal or in files."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from standoff.errors import StandoffError
+from standoff.run.files import replacing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_PRINTED_ROWS = 40
+_SECONDS_BETWEEN_LINES = 30
+
+
+def check_output(path: Path | None, suffixes: tuple[str, ...] = (".csv", ".parquet")) -> None:
+    """Refuse now what could not be written after the work."""
+    if path is None:
+        return
+    if path.suffix.lower() not in suffixes:
+        raise StandoffError(f"{path} must end in {' or '.join(suffixes)}")
+    if path.is_dir():
+        raise StandoffError(f"{path} is a folder, not a file")
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def write_table(frame: pd.DataFrame, path: Path | None) -> None:
+    if path is None:
+        print_table(frame)
+        return
+    check_output(path)
+    with replacing(path) as partial:
+        if path.suffix.lower() == ".csv":
+            frame.to_csv(partial, index=False)
+        else:
+            frame.to_parquet(partial, index=False)
+
+
+def print_table(frame: pd.DataFrame, title: str | None = None) -> None:
+    if title:
+        print(title)
+    cells = frame.astype(object).where(frame.notna(), "")
+    cells = cells.map(lambda cell: f"{cell:.6g}" if isinstance(cell, float) else cell)
+    print(cells.to_string(index=False, max_rows=_PRINTED_ROWS) if len(frame) else "(no rows)")
+
+
+@contextmanager
+def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal; elsewhere a line now and then."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import MofNCompleteColumn, Progress
+
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(description, total=total)
+            yield lambda count: bar.advance(task, count)
+        return
+    done, shown = 0, time.monotonic()
+
+    def advance(count: int) -> None:
+        nonlocal done, shown
+        done += count
+        if time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
+            shown = time.monotonic()
+            print(f"{description}: {done} of {total}", file=sys.stderr, flush=True)
+
+    yield advance
