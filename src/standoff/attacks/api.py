@@ -1,0 +1,169 @@
+"""`standoff.attack`: a pool of attacks on a batch of inputs."""
+
+import copy
+import importlib
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from standoff.attacks.batch import Batch
+from standoff.attacks.checks import check_arguments, warn_if_misleading
+from standoff.attacks.draws import input_seeds
+from standoff.attacks.norms import measure
+from standoff.attacks.pools import Pool, load_pool
+from standoff.attacks.record import Record
+from standoff.attacks.specs import AttackSpec, Norm
+from standoff.attacks.start import start_batch
+from standoff.attacks.witness import confirm, differentiating, placed_for
+from standoff.data.domain import UNIT_BOX, Domain
+
+# Features in one batch: on a CPU the attacks' state should stay in the cache.
+_CPU_FEATURES = 320_000
+_GPU_FEATURES = 8_000_000
+# Shares by which a witness too close to the boundary is pushed outwards.
+_NUDGES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """One attack's results, one entry an input. NaN stands where it found nothing."""
+
+    distance: Tensor
+    witness: Tensor
+    calls: Tensor
+    seconds: Tensor  # the batch's time, shared out by calls
+    traces: list[list[tuple[int, float]]]  # (calls, best distance) at each improvement
+
+
+@dataclass(frozen=True, eq=False)
+class AttackResult:
+    """The closest witness of the whole pool, on the CPU. NaN stands where none was found."""
+
+    prediction: Tensor
+    distance: Tensor
+    witness: Tensor
+    calls: Tensor
+    attacks: dict[str, Outcome]
+
+    @property
+    def found(self) -> Tensor:
+        return ~self.distance.isnan()
+
+
+def attack(
+    model: nn.Module,
+    x: Tensor | ArrayLike,
+    *,
+    pool: str | Path | Pool = "fast",
+    norm: Norm = "linf",
+    target: int | Sequence[int] | Tensor | None = None,
+    domain: Domain | tuple[ArrayLike, ArrayLike] = UNIT_BOX,
+    seed: int = 0,
+    indices: Sequence[int] | Tensor | ArrayLike | None = None,
+    labels: Tensor | ArrayLike | None = None,
+    device: str | torch.device | None = None,
+    batch_size: int | None = None,
+    progress: Callable[[int], None] | None = None,
+) -> AttackResult:
+    """An upper bound on each input's distance to another class, or to `target`, with a witness.
+
+    An input's random numbers come from `seed` and its entry in `indices` (by default its position).
+    `labels` serve only to warn of accuracy near chance. `progress` is told how many more pairs of
+    input and attack have finished.
+    """
+    with torch.inference_mode(False):
+        model = _working_model(model, device)
+        inputs = placed_for(model, torch.as_tensor(x)).to(device)
+    places = list(range(len(inputs))) if indices is None else torch.as_tensor(indices).tolist()
+    check_arguments(inputs, norm, seed, places, batch_size)
+    if not isinstance(pool, Pool):
+        pool = load_pool(pool, shape=inputs.shape[1:])
+    domain = domain if isinstance(domain, Domain) else Domain(*domain)
+    features = _CPU_FEATURES if inputs.is_cpu else _GPU_FEATURES
+    size = batch_size or max(features // inputs.shape[1:].numel(), 1)
+
+    with differentiating(model):
+        everything, attackable = start_batch(model, inputs, norm, target, domain, size)
+        warn_if_misleading(everything, attackable, labels, size)
+        outcomes = {}
+        for name, spec in pool.attacks.items():
+            salt = zlib.crc32(f"{spec.module} {spec.seed}".encode())
+            seeded = replace(everything, seeds=input_seeds(seed, salt, places).to(inputs.device))
+            parts = []
+            for rows in everything.rows.split(size):
+                parts.append(_run(seeded.take(rows), attackable[rows], spec))
+                if progress:
+                    progress(len(rows))
+            outcomes[name] = _join(parts)
+    return _pooled(everything.prediction.cpu(), outcomes)
+
+
+def _working_model(model: nn.Module, device: str | torch.device | None) -> nn.Module:
+    """The model itself, or a copy where it must move or was made under `inference_mode`."""
+    wanted = None if device is None else torch.empty(0, device=device).device
+    tensors = chain(model.parameters(), model.buffers())
+    if any(tensor.is_inference() or wanted not in (None, tensor.device) for tensor in tensors):
+        return copy.deepcopy(model).to(wanted)
+    return model
+
+
+def _run(batch: Batch, attackable: Tensor, spec: AttackSpec) -> Outcome:
+    # Imported only now, since some attacks load a library.
+    run = importlib.import_module(f"standoff.attacks.{spec.module}").run
+    began = time.perf_counter()
+    record = Record(batch.x)
+    batch = replace(batch, record=record, rows=torch.arange(len(batch), device=batch.x.device))
+    if attackable.any():
+        run(batch.take(attackable), spec)
+    witness = _confirmed(batch).cpu()
+    distance = measure(witness.double() - batch.x.cpu().double(), batch.norm)
+    calls = record.calls.cpu()
+    seconds = (time.perf_counter() - began) * calls.double() / calls.sum().clamp(min=1)
+    return Outcome(
+        distance, witness.view(-1, *batch.shape), calls, seconds, record.traces(distance)
+    )
+
+
+def _confirmed(batch: Batch) -> Tensor:
+    """The recorded witnesses that hold on a fresh look, and NaN for the rest."""
+    confirmed = torch.full_like(batch.x, torch.nan)
+    batch = batch.take(batch.best.isfinite())
+    for nudge in (0, *_NUDGES):
+        if not len(batch):
+            break
+        seen = batch.record.witness[batch.rows]
+        points = batch.clip(seen + nudge * (seen - batch.x))
+        batch.record.charge(batch.rows, 1)
+        holds = confirm(batch.model, points.view(-1, *batch.shape), batch.prediction, batch.target)
+        # Only a randomised model can give the input itself another class.
+        holds &= (points != batch.x).any(1)
+        confirmed[batch.rows[holds]] = points[holds]
+        batch = batch.take(~holds)
+    return confirmed
+
+
+def _join(parts: list[Outcome]) -> Outcome:
+    return Outcome(
+        torch.cat([part.distance for part in parts]),
+        torch.cat([part.witness for part in parts]),
+        torch.cat([part.calls for part in parts]),
+        torch.cat([part.seconds for part in parts]),
+        [trace for part in parts for trace in part.traces],
+    )
+
+
+def _pooled(prediction: Tensor, outcomes: dict[str, Outcome]) -> AttackResult:
+    first, *others = outcomes.values()
+    distance, witness, calls = first.distance.clone(), first.witness.clone(), first.calls.clone()
+    for outcome in others:
+        closer = (outcome.distance < distance) | distance.isnan()
+        distance[closer], witness[closer] = outcome.distance[closer], outcome.witness[closer]
+        calls += outcome.calls
+    return AttackResult(prediction, distance, witness, calls, outcomes)

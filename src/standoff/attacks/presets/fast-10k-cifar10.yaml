@@ -1,0 +1,9 @@
+# The budgeted set Fast-10k of Marro and Lombardi (2023) for CIFAR-10.
+# Step sizes and radii are shares of the domain.
+format: 1
+attacks:
+  bim: {steps: 500, step_size: 1.0e-3, search: {start: 0.1, decay_steps: 0, bisections: 20}}
+  deepfool: {steps: 500, candidates: 10, overshoot: 1.0e-4}
+  fast_gradient: {search: {start: 0.1, factor: 0.5, decay_steps: 10, bisections: 20}}
+  pgd: {steps: 200, step_size: 1.0e-3}
+  uniform: {draws: 500, search: {start: 0.5, factor: 0.25, decay_steps: 5, bisections: 15}}

@@ -1,0 +1,11 @@
+# The strong pool of Marro and Lombardi (2023) for MNIST.
+# Step sizes and radii are shares of the domain.
+format: 1
+attacks:
+  bim: {steps: 2000, step_size: 1.0e-3}
+  brendel: {steps: 5000, rate: 1.0e-3}
+  carlini: {steps: 1000, rate: 1.0e-2, tau_factor: 0.95}
+  deepfool: {steps: 5000, candidates: 10, overshoot: 1.0e-5}
+  fast_gradient: {}
+  pgd: {steps: 5000, step_size: 1.0e-4}
+  uniform: {draws: 8000}

@@ -1,0 +1,89 @@
+"""The one test of whether a point really changes the prediction."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from standoff.models.inspection import evaluating
+
+# Rounding moves a lead in proportion to the logits, and to the terms that cancel within them.
+_PER_LOGIT = 2e-6
+_PER_TERM = 5e-7
+
+
+def confirm(
+    model: nn.Module,
+    candidates: Tensor | ArrayLike,
+    prediction: Tensor | ArrayLike,
+    target: Tensor | ArrayLike | None = None,
+) -> Tensor:
+    """Which candidates get another class (or `target`) by a lead that rounding cannot undo."""
+    with differentiating(model):
+        points = placed_for(model, torch.as_tensor(candidates))
+        original = per_input(prediction, points)
+        wanted = None if target is None else per_input(target, points)
+        lead, rounding = lead_and_rounding(model, points, original, wanted)
+        confirmed = lead > rounding
+        return confirmed if wanted is None else confirmed & (wanted != original)
+
+
+def contest(logits: Tensor, prediction: Tensor, target: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The class that an attack wants to win and the one that it must beat, each on a last axis."""
+    named = (prediction if target is None else target)[..., None]
+    best_other = logits.scatter(-1, named, -torch.inf).argmax(-1, keepdim=True)
+    return (best_other, named) if target is None else (named, best_other)
+
+
+def lead_and_rounding(
+    model: nn.Module, points: Tensor, prediction: Tensor, target: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """How far the wanted class is ahead, and how much of that another evaluator could take away."""
+    points = points.detach().requires_grad_()
+    logits = model(points)
+    ahead, behind = (logits.gather(1, side)[:, 0] for side in contest(logits, prediction, target))
+    lead = ahead - behind
+    gradient = pull_back(lead, points, torch.ones_like(lead))
+    with torch.no_grad():
+        terms = (gradient * points).nan_to_num(0, 0, 0).abs().flatten(1).sum(1)
+        size = torch.stack([ahead.abs(), behind.abs(), logits.abs().median(1).values]).amax(0)
+        return lead.detach(), _PER_LOGIT * size + _PER_TERM * terms
+
+
+def pull_back(outputs: Tensor, inputs: Tensor, weights: Tensor, *, again: bool = False) -> Tensor:
+    """The gradient of the weighted outputs; zero if they do not depend on the inputs."""
+    if not outputs.requires_grad:
+        return torch.zeros_like(inputs)
+    return torch.autograd.grad(
+        outputs, inputs, weights, retain_graph=again, allow_unused=True, materialize_grads=True
+    )[0]
+
+
+@contextmanager
+def differentiating(model: nn.Module) -> Iterator[None]:
+    """Eval mode, gradients and full float32, whatever the caller had set."""
+    backends = (torch.backends.cudnn, torch.backends.cuda.matmul)
+    lowered = [backend for backend in backends if backend.allow_tf32]
+    try:
+        for backend in lowered:
+            backend.allow_tf32 = False
+        with torch.inference_mode(False), torch.enable_grad(), evaluating(model):
+            yield
+    finally:
+        for backend in lowered:
+            backend.allow_tf32 = True
+
+
+def placed_for(model: nn.Module, x: Tensor) -> Tensor:
+    """A copy of `x` in the model's precision and on its device."""
+    for tensor in chain(model.parameters(), model.buffers()):
+        if tensor.is_floating_point():
+            return x.detach().to(tensor.device, tensor.dtype, copy=True)
+    return x.detach().to(x.dtype if x.is_floating_point() else torch.float32, copy=True)
+
+
+def per_input(classes: Tensor | ArrayLike, x: Tensor) -> Tensor:
+    return torch.as_tensor(classes).to(x.device, torch.int64).expand(len(x)).clone()
