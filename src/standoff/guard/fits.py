@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -90,13 +90,18 @@ def fit_quantile(h: ArrayLike, d: ArrayLike, quantile: float) -> Correction:
 FITS = {"quantile": fit_quantile, "conformal": fit_conformal}
 
 
-def held_out_coverage(
-    method: FitMethod, h: ArrayLike, d: ArrayLike, quantile: float, *, folds: int = 5, seed: int = 0
-) -> float:
-    """The share of rows with d under the prediction of a fit to the other shuffled folds.
+class HeldOut(NamedTuple):
+    predicted: Column  # for each row, by the fit to the other folds
+    coverage: Column  # for each fold, the share of rows with d under that prediction
 
-    A tie counts for quantile regression, as in the paper. It does not for conformal calibration,
-    which bounds the chance that d is strictly lower.
+
+def held_out(
+    method: FitMethod, h: ArrayLike, d: ArrayLike, quantile: float, *, folds: int = 5, seed: int = 0
+) -> HeldOut:
+    """Cross-validate a fit on shuffled folds.
+
+    A tie counts as covered for quantile regression, as in the paper. It does not for conformal
+    calibration, which bounds the chance that d is strictly lower.
     """
     h, d = _columns(h, d)
     needed = max(folds, math.ceil(rows_needed(method, quantile) * folds / (folds - 1)))
@@ -109,7 +114,8 @@ def held_out_coverage(
     predicted = np.empty_like(d)
     for held in (fold == k for k in range(folds)):
         predicted[held] = FITS[method](h[~held], d[~held], quantile)(h[held])
-    return float(np.mean(d < predicted if method == "conformal" else d <= predicted))
+    covered = d < predicted if method == "conformal" else d <= predicted
+    return HeldOut(predicted, np.bincount(fold, covered) / np.bincount(fold))
 
 
 def _decimal(share: float) -> Fraction:

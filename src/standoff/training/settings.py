@@ -45,7 +45,7 @@ class TrainingSettings(BaseModel):
     epsilon: Length = Field(default=0.05, ge=0)
     pgd_steps: int = Field(default=200, ge=1)
     pgd_step_size: Length | None = Field(default=None, gt=0)  # None: 2.5 epsilon / pgd_steps
-    ramp_epochs: float = Field(default=0, ge=0)  # epsilon grows from 0 over these
+    ramp_epochs: int = Field(default=0, ge=0)  # epsilon grows from 0 over these
 
     l1: float = Field(default=2e-5, ge=0)
     stability: float = Field(default=1.2e-4, ge=0)
