@@ -1,0 +1,81 @@
+"""Looking at a model without changing it."""
+
+import contextlib
+import hashlib
+import inspect
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from standoff.errors import StandoffError
+
+
+@contextlib.contextmanager
+def evaluating(model: nn.Module) -> Iterator[nn.Module]:
+    """Put the model in eval mode, and afterwards each of its parts back in the mode it had."""
+    in_training = [module for module in model.modules() if module.training]
+    for module in in_training:
+        module.training = False
+    try:
+        yield model
+    finally:
+        for module in in_training:
+            module.training = True
+
+
+def _tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
+    return itertools.chain(model.named_parameters(), model.named_buffers())
+
+
+def like_weights(model: nn.Module, x: Tensor) -> Tensor:
+    """x on the device, and in the precision, of the model's weights."""
+    return x.to(next((weight for _, weight in _tensors(model) if weight.is_floating_point()), x))
+
+
+def check_finite(model: nn.Module) -> None:
+    for name, weight in _tensors(model):
+        # A buffer may well be infinite: a mask, or the open end of a clip.
+        infinite = isinstance(weight, nn.Parameter) and weight.ndim and weight.isinf().any()
+        if infinite or weight.isnan().any():
+            raise StandoffError(f"the model has NaN or infinite weights in {name}")
+
+
+def weights_fingerprint(model: nn.Module) -> str:
+    """A digest of all that decides the model's outputs: weights, settings and a user's code."""
+    digest = hashlib.sha256()
+    for name, module in model.named_modules(remove_duplicate=False):
+        digest.update(f"{name}:{type(module).__name__}({module.extra_repr()})".encode())
+        if isinstance(module, torch.jit.ScriptModule):
+            digest.update(getattr(module, "code", "").encode())
+        for kind in type(module).__mro__:
+            if kind.__module__.partition(".")[0] not in ("torch", "standoff", "builtins"):
+                # A class typed at a prompt has no source; nor does it outlive the process.
+                with contextlib.suppress(OSError, TypeError):
+                    digest.update(inspect.getsource(kind).encode())
+                for key, setting in sorted(vars(module).items()):
+                    if key != "training" and not key.startswith("_"):
+                        digest.update(key.encode() + _as_bytes(setting))
+    for name, tensor in _tensors(model):
+        digest.update(name.encode() + _as_bytes(tensor))
+    return digest.hexdigest()
+
+
+def _as_bytes(value: object) -> bytes:
+    if isinstance(value, Tensor):
+        flat = value.detach().cpu().contiguous().reshape(-1)
+        return (
+            f"{value.dtype}{tuple(value.shape)}".encode() + flat.view(torch.uint8).numpy().tobytes()
+        )
+    if isinstance(value, np.ndarray):
+        return value.tobytes()
+    if isinstance(value, dict):
+        return _as_bytes(list(value.items()))
+    if isinstance(value, list | tuple):
+        return b"[" + b",".join(map(_as_bytes, value)) + b"]"
+    if isinstance(value, bool | int | float | str | np.generic | None):
+        return repr(value).encode()
+    # The repr of anything else may hold an address, which differs from run to run.
+    return str(getattr(value, "__qualname__", type(value).__name__)).encode()
