@@ -1,10 +1,15 @@
 """The box in which inputs, and so adversarial examples, must lie."""
 
+import json
+import re
+import zipfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from standoff.data.limits import check_archive
 from standoff.errors import StandoffError
 
 
@@ -30,3 +35,24 @@ class Domain:
 
 
 UNIT_BOX = Domain()
+
+
+def parse_domain(text: str) -> Domain:
+    """Read `LOW,HIGH`, or a .json or .npz file with `low` and `high` for each feature."""
+    path = Path(text).expanduser()
+    try:
+        if path.suffix.lower() == ".json":
+            ends = json.loads(path.read_bytes())
+        elif path.suffix.lower() == ".npz":
+            check_archive(path)
+            with np.load(path, allow_pickle=False) as archive:
+                ends = dict(archive)
+        else:
+            low, high = map(float, re.split("[,:]", text.strip("[]() ")))
+            return Domain(low, high)
+        return Domain(np.asarray(ends["low"], np.float64), np.asarray(ends["high"], np.float64))
+    except (ValueError, KeyError, TypeError, EOFError, RecursionError, zipfile.BadZipFile):
+        raise StandoffError(
+            f"cannot read the domain {text!r}: give LOW,HIGH, "
+            "or a .json or .npz file with the numbers low and high"
+        ) from None

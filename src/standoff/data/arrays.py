@@ -1,0 +1,79 @@
+"""NumPy's files. Nothing in them is ever unpickled."""
+
+import math
+import re
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from standoff.data.limits import check_archive, check_bytes
+from standoff.data.official import Split
+from standoff.errors import StandoffError
+
+Array = NDArray[Any]
+
+_INPUT_NAMES = ("x", "images", "inputs", "features", "data")
+_LABEL_NAMES = ("y", "labels", "label", "targets", "target")
+
+
+def refuse_pickle(path: Path) -> StandoffError:
+    return StandoffError(
+        f"{path} holds pickled objects, which could run code; where you trust it, load it "
+        "yourself and save plain arrays with numpy.savez('data.npz', x=x, y=y)"
+    )
+
+
+def _read_array(path: Path, file: IO[bytes]) -> Array:
+    """The header is checked first, as NumPy allocates whatever it declares."""
+    formats = np.lib.format
+    if file.read(1) == b"\x80":
+        raise refuse_pickle(path)
+    file.seek(0)
+    old = formats.read_magic(file) == (1, 0)
+    shape, _, dtype = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(
+        file
+    )
+    if dtype.hasobject:
+        raise refuse_pickle(path)
+    check_bytes(path, math.prod(shape) * dtype.itemsize)
+    file.seek(0)
+    return formats.read_array(file, allow_pickle=False)
+
+
+def read_npy(path: Path) -> tuple[Array, Array | None]:
+    """Labels come from the file whose name has y for x (or labels for images), if it exists."""
+    swaps = {"x": "y", "X": "y", "images": "labels"}
+    name = re.sub(
+        r"(?<![A-Za-z])(x|X|images)(?![A-Za-z])", lambda m: swaps[m[0]], path.name, count=1
+    )
+    labels = path.with_name(name)
+
+    def read(source: Path) -> Array:
+        with source.open("rb") as file:
+            return _read_array(source, file)
+
+    return read(path), read(labels) if labels != path and labels.is_file() else None
+
+
+def read_npz(path: Path, split: Split) -> tuple[Array, Array | None, Split | None]:
+    check_archive(path)
+    with zipfile.ZipFile(path) as archive:
+        members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
+
+        def read(names: tuple[str, ...], forms: tuple[str, ...]) -> Array | None:
+            for key in (form.format(name) for name in names for form in forms):
+                if key in members:
+                    with archive.open(members[key]) as file:
+                        return _read_array(path, file)
+            return None
+
+        for forms, found in ((f"{{}}_{split}", f"{split}_{{}}"), split), (("{}",), None):
+            if (x := read(_INPUT_NAMES, forms)) is not None:
+                return x, read(_LABEL_NAMES, forms), found
+    raise StandoffError(
+        f"{path} needs arrays named x and y, or x_{split} and y_{split}; "
+        f"it has {', '.join(members) or 'none'}"
+    )
