@@ -1,0 +1,101 @@
+"""How columns are headed and printed for readers. CSV files keep the raw names and values."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from standoff.analysis.section import Table
+
+_HEADINGS = {
+    "asked_mb": "Asked, MB",
+    "asked_seconds": "Asked, s",
+    "excess_high": "Excess, at most",
+    "excess_low": "Excess, at least",
+    "epsilon": "ε",
+    "factor_closed": "Factor, closed rows",
+    "gpu_hours": "GPU-hours",
+    "core_hours": "Core-hours",
+    "mean_lower": "Mean proved",
+    "n": "n",
+    "r2": "R²",
+    "success_rate": "Success",
+    "used_mb": "Used, MB",
+    "used_seconds": "Used, s",
+    "within_8bit": "Within 1/255",
+}
+_PERCENT = {
+    *("accuracy", "closed", "coverage", "excess", "excess_high", "excess_low", "flagged"),
+    *("quantile", "robust", "share", "success_rate", "unknown", "within_8bit"),
+}
+_KINDS = dict.fromkeys(_PERCENT, "percent") | {"r2": "r2", "attacks": "names"}
+
+
+class Cell(NamedTuple):
+    text: str  # empty for a missing value
+    value: float | None  # what a number sorts by
+
+
+class Column(NamedTuple):
+    heading: str
+    numeric: bool
+    cells: list[Cell]
+
+
+def percent(share: float, digits: int = 2) -> str:
+    return f"{100 * share:z.{digits}f}%"
+
+
+def number(value: float) -> str:
+    """Three significant digits, or the whole number if that has more."""
+    if abs(value) >= 1e9 or 0 < abs(value) < 1e-4:
+        return f"{value:.2e}"
+    if abs(value) >= 99.95 or value == 0:
+        return f"{value:z,.0f}"
+    return f"{value:#.3g}"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def display(table: Table) -> Iterator[Column]:
+    """The columns that hold anything, with `X_std` folded into `X`."""
+    frame = table.frame
+    for name in frame.columns:
+        values = frame[name]
+        folded = name.endswith("_std") and name.removesuffix("_std") in frame
+        if folded or (values.isna() | (values.astype(object) == "")).all():
+            continue
+        kind = table.formats.get(name) or _KINDS.get(name) or _kind(values)
+        spreads = frame.get(f"{name}_std", np.full(len(frame), math.nan))
+        cells = [_cell(value, spread, kind) for value, spread in zip(values, spreads, strict=True)]
+        heading = _HEADINGS.get(name) or name.removeprefix("n_").replace("_", " ").capitalize()
+        yield Column(heading, kind not in ("text", "names"), cells)
+
+
+def _kind(values: "pd.Series[Any]") -> str:
+    if pd.api.types.is_integer_dtype(values):
+        return "integer"
+    return "number" if pd.api.types.is_float_dtype(values) else "text"
+
+
+def _cell(value: Any, spread: float, kind: str) -> Cell:
+    if pd.isna(value):
+        return Cell("", None)
+    if kind in ("text", "names"):
+        return Cell(str(value).replace("+", " + ") if kind == "names" else str(value), None)
+    text = _format(value, kind)
+    if not pd.isna(spread):
+        text = f"{text.removesuffix('%')} ± {_format(spread, kind)}"
+    return Cell(text, float(value))
+
+
+def _format(value: float, kind: str) -> str:
+    if kind == "percent":
+        return percent(value)
+    if kind == "r2":
+        return f"{value:.3f}"
+    return f"{value:,.0f}" if kind == "integer" else number(value)

@@ -1,0 +1,96 @@
+"""From a study to its tables, figures and report."""
+
+import dataclasses
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+import pandas as pd
+
+from standoff.analysis.evidence import Evidence
+from standoff.analysis.report import render
+from standoff.analysis.section import Section, Table
+from standoff.analysis.sections import (
+    ablation,
+    calibration,
+    convergence,
+    costs,
+    gallery,
+    pools,
+    robustness,
+    tightness,
+)
+from standoff.analysis.study import Study
+from standoff.analysis.writing import file_stem, write_figure, write_table
+from standoff.data.atomic import write_atomically
+
+# Given a description and a total, it yields a function that counts work as it is done.
+Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+
+
+def _silent(description: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
+    return nullcontext(lambda count: None)
+
+
+def analyse(evidence: Evidence, seed: int = 0) -> list[Section]:
+    """Every table, and every figure still undrawn. `seed` shuffles the calibration's folds."""
+    sections = [
+        robustness.build(evidence),
+        pools.build(evidence),
+        ablation.build(evidence),
+        tightness.build(evidence),
+        calibration.build(evidence, seed),
+        convergence.build(evidence),
+        gallery.build(evidence),
+        costs.build(evidence),
+    ]
+    # Figures are named after users' datasets and pools.
+    taken: list[str] = []
+    for section in sections:
+        for position, figure in enumerate(section.figures):
+            taken.append(file_stem(figure.name, taken))
+            section.figures[position] = dataclasses.replace(figure, name=taken[-1])
+    return sections
+
+
+def publish(
+    study: Study,
+    *,
+    tables: Path,
+    figures: Path,
+    report: Path,
+    include_open: bool = False,
+    seed: int = 0,
+    progress: Progress = _silent,
+) -> list[Section]:
+    """Write the two folders and then the report."""
+    evidence = Evidence(study, include_open)
+    sections = analyse(evidence, seed)
+
+    reasons = [dataclasses.astuple(each) for section in sections for each in section.omitted]
+    omitted = Table("omitted", "Left out", pd.DataFrame(reasons, columns=["name", "reason"]))
+    every_table = [*(table for section in sections for table in section.tables), omitted]
+    _clear_stale(tables, [table.name for table in every_table], (".csv", ".tex"))
+    for table in every_table:
+        write_table(table, tables)
+
+    every_figure = [figure for section in sections for figure in section.figures]
+    _clear_stale(figures, [figure.name for figure in every_figure], (".pdf", ".png"))
+    pngs = {}
+    with progress("figures", len(every_figure)) as advance:
+        for figure in every_figure:
+            pngs[figure.name] = write_figure(figure, figures)
+            advance(1)
+
+    write_atomically(report, render(evidence, sections, pngs).encode())
+    return sections
+
+
+def _clear_stale(folder: Path, names: list[str], suffixes: tuple[str, ...]) -> None:
+    """Remove what an earlier call wrote and this one will not, and no file of the user's."""
+    record = folder / f".written{suffixes[0]}.txt"
+    stale = set(record.read_text("utf-8").splitlines() if record.exists() else ()) - set(names)
+    for path in list(folder.glob("*")):
+        if path.stem in stale and path.suffix in suffixes:
+            path.unlink()
+    write_atomically(record, "\n".join(names).encode())

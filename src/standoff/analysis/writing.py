@@ -1,0 +1,95 @@
+"""Tables as CSV and LaTeX, and figures as PDF and PNG."""
+
+import io
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+import pandas as pd
+from PIL import Image
+
+from standoff.analysis import style
+from standoff.analysis.columns import display
+from standoff.analysis.section import Figure, Table
+from standoff.data.atomic import write_atomically
+
+_DPI = 150
+_LATEX = str.maketrans(
+    {sign: f"\\{sign}" for sign in "#$%&_{}"}
+    # After a row's closing `\\`, a bare bracket or star would be read as its argument.
+    | {sign: f"{{{sign}}}" for sign in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "^": r"\textasciicircum{}",
+        "~": r"\textasciitilde{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+        "²": r"$^2$",
+        "∞": r"$\infty$",
+        "α": r"$\alpha$",
+        "β": r"$\beta$",
+        "ε": r"$\varepsilon$",
+    }
+)
+
+
+def file_stem(name: str, taken: Collection[str] = ()) -> str:
+    """A name that is safe on any file system and differs from those `taken`."""
+    base = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-")[:100] or "unnamed"
+    candidates = (f"{base}-{copy}" if copy > 1 else base for copy in range(1, len(taken) + 2))
+    return next(stem for stem in candidates if stem not in taken)
+
+
+def as_csv(frame: pd.DataFrame) -> bytes:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    safe = frame.rename(columns=_defuse)
+    for name in safe.select_dtypes(exclude=["number", "bool"]):
+        safe[name] = safe[name].map(_defuse)
+    return safe.to_csv(index=False, lineterminator="\n").encode()
+
+
+def _defuse(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    text = " ".join(value.splitlines())
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def as_latex(table: Table) -> bytes:
+    """A `tabular` that needs no package."""
+    columns = list(display(table))
+    rows = zip(
+        *([column.heading, *(c.text for c in column.cells)] for column in columns), strict=True
+    )
+    lines = [" & ".join(_escape(text or "–") for text in row) + r" \\" for row in rows]
+    alignment = "".join("r" if column.numeric else "l" for column in columns) or "l"
+    body = [r"\hline", *lines[:1], r"\hline", *lines[1:], r"\hline"]
+    tabular = [rf"\begin{{tabular}}{{{alignment}}}", *body, r"\end{tabular}"]
+    return "\n".join([f"% {_escape(table.title)}", *tabular, ""]).encode()
+
+
+def _escape(text: str) -> str:
+    return " ".join(text.split()).translate(_LATEX)
+
+
+def write_table(table: Table, folder: Path) -> None:
+    write_atomically(folder / f"{table.name}.csv", as_csv(table.frame))
+    write_atomically(folder / f"{table.name}.tex", as_latex(table))
+
+
+def write_figure(figure: Figure, folder: Path) -> bytes:
+    """Returns the PNG, for the report."""
+    pdf, raster, png = io.BytesIO(), io.BytesIO(), io.BytesIO()
+    with style.styled():
+        drawn = figure.draw()
+        style.settle(drawn)
+        drawn.savefig(pdf, format="pdf", dpi=2 * _DPI, metadata={"CreationDate": None})
+        drawn.savefig(raster, format="tiff", dpi=_DPI)
+    # A plot has few colours, and a palette makes its file, and so the report, three times smaller.
+    picture = Image.open(raster).convert("RGB")
+    picture.quantize(256, Image.Quantize.MAXCOVERAGE).save(png, "png", dpi=(_DPI, _DPI))
+    write_atomically(folder / f"{figure.name}.pdf", pdf.getvalue())
+    write_atomically(folder / f"{figure.name}.png", png.getvalue())
+    return png.getvalue()
