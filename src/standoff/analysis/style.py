@@ -31,6 +31,7 @@ _RC: dict[str, Any] = {
     "axes.titlelocation": "left",
     "axes.titlesize": 9.5,
     "axes.titleweight": "bold",
+    "axes.titley": 1.0,
     "figure.labelsize": 9.5,
     "font.size": 9,
     "grid.color": "#e8ebef",
@@ -84,7 +85,9 @@ def label(name: str, width: int = 30) -> str:
     return f" {wrapped}" if wrapped.startswith("_") else wrapped
 
 
-def legend(figure: Figure, axes: Sequence[Axes]) -> None:
+def legend(
+    figure: Figure, axes: Sequence[Axes], columns: int = 5, place: Any = "outside upper right"
+) -> None:
     """One legend above all panels, with each label once."""
     entries = {
         text: handle
@@ -92,7 +95,7 @@ def legend(figure: Figure, axes: Sequence[Axes]) -> None:
         for handle, text in zip(*panel.get_legend_handles_labels(), strict=True)
     }
     if entries:
-        figure.legend(entries.values(), entries.keys(), loc="outside upper right", ncols=5)
+        figure.legend(entries.values(), entries.keys(), loc=place, ncols=columns)
 
 
 def percent_axis(axes: Axes) -> None:
@@ -112,4 +115,4 @@ def settle(figure: Figure) -> None:
                 axis.set_minor_locator(ticker.NullLocator())
     if engine := figure.get_layout_engine():
         engine.execute(figure)
-        figure.set_layout_engine("none")
+        figure.set_layout_engine(None)

@@ -13,7 +13,7 @@ from standoff.analysis import style
 from standoff.analysis.columns import percent
 from standoff.analysis.evidence import KEYS, Comparison, Evidence
 from standoff.analysis.measures import Floats
-from standoff.analysis.plots import model_rows, panel_figures
+from standoff.analysis.plots import model_panels, model_rows, panel_figures
 from standoff.analysis.section import Figure, Section, Table
 from standoff.guard import fits
 
@@ -201,7 +201,7 @@ def _add_f1(section: Section, evidence: Evidence, curves: dict[Comparison, pd.Da
             f"F1 of the guard against ε: the {pool} pool on {dataset}",
             "How well “the corrected distance is at most ε” picks out the held-out inputs whose "
             "exact distance is. Scores under 0.8 are cut off.",
-            {each.model.name: curves[each] for each in comparisons if each in curves},
+            model_panels({each.model: curves[each] for each in comparisons if each in curves}),
             _draw_f1,
             x="ε",
             y="F1",

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from standoff.analysis import style
 from standoff.analysis.evidence import Comparison, Evidence, by_model
 from standoff.analysis.measures import Floats, measure
-from standoff.analysis.plots import panel_figures
+from standoff.analysis.plots import model_panels, panel_figures
 from standoff.analysis.section import Section, Table
 
 _STEPS_A_DECADE = 10
@@ -47,7 +47,7 @@ def build(evidence: Evidence) -> Section:
     for (dataset, pool), comparisons in evidence.pools.items():
         for column, heading in _CURVES.items():
             panels = {
-                each.model.name: (curves[each], _finals(evidence, each, column))
+                each.model: (curves[each], _finals(evidence, each, column))
                 for each in comparisons
                 if each in curves and (curves[each][column] > 0).any()
             }
@@ -55,7 +55,7 @@ def build(evidence: Evidence) -> Section:
                 f"convergence-{column}-{dataset}-{pool}",
                 f"{heading} against model calls: the {pool} pool on {dataset}",
                 caption,
-                panels,
+                model_panels(panels),
                 partial(_draw, column, list(table["attack"].unique())),
                 x="Model calls an input",
                 y=heading,

@@ -11,7 +11,7 @@ from standoff.analysis import style
 from standoff.analysis.columns import counted, percent
 from standoff.analysis.evidence import KEYS, Comparison, Evidence, grouped
 from standoff.analysis.measures import Measures, excess, excess_range, summarise, why_empty
-from standoff.analysis.plots import panel_figures
+from standoff.analysis.plots import model_panels, panel_figures
 from standoff.analysis.section import Section, Table
 
 _COLUMNS = [
@@ -130,12 +130,12 @@ def _add_scatter(section: Section, evidence: Evidence) -> None:
         "an input that did not close, and spans the bracket in which its exact distance lies."
     )
     for (dataset, pool), comparisons in evidence.pools.items():
-        panels = {each.model.name: each for each in comparisons if each.solved["h"].count()}
+        panels = {each.model: each for each in comparisons if each.solved["h"].count()}
         section.figures += panel_figures(
             f"distances-{dataset}-{pool}",
             f"Attack distance against exact distance: the {pool} pool on {dataset}",
             caption,
-            panels,
+            model_panels(panels),
             _draw_scatter,
             x="Exact distance d",
             y="Attack distance h",
@@ -153,6 +153,7 @@ def _draw_scatter(axes: Axes, comparison: Comparison) -> None:
             unclosed["proved"],
             unclosed["nearest"],
             color=style.GREY,
+            rasterized=crowded,
             lw=0.4 if crowded else 1.2,
             alpha=0.5 if crowded else 1,
             zorder=1,

@@ -8,7 +8,7 @@ from standoff.analysis import style
 from standoff.analysis.columns import counted, number, percent
 from standoff.analysis.evidence import KEYS, Evidence, Model, by_model
 from standoff.analysis.measures import Floats
-from standoff.analysis.plots import panel_figures
+from standoff.analysis.plots import model_panels, panel_figures
 from standoff.analysis.section import Bar, Section, Table
 
 _CURVE_POINTS = 201
@@ -133,13 +133,13 @@ def _add_curves(section: Section, evidence: Evidence) -> None:
         for dataset, models in evidence.datasets.items():
             chosen = [model for model in models if model in begun and _labelled(model) == labelled]
             epsilon = _radii(chosen, verdicts)
-            curves = {m.name: _curve(m, verdicts[m.name], epsilon) for m in chosen}
+            curves = {m: _curve(m, verdicts[m.name], epsilon) for m in chosen}
             tables += curves.values()
             section.figures += panel_figures(
                 f"{name}-{dataset}",
                 f"{title} on {dataset}",
                 caption,
-                curves,
+                model_panels(curves),
                 _draw_band,
                 x="ε",
                 y=title,

@@ -1,0 +1,21 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="A new or empty folder, or an earlier export.")
+    ],
+    source: Annotated[Path, typer.Argument(metavar="[SOURCE]", help="A results folder.")] = Path(
+        "results"
+    ),
+) -> None:
+    """Turn a run into a benchmark that others can use: models, distances and witnesses."""
+    from standoff.analysis.columns import counted
+    from standoff.run.export import export
+
+    study = export(source, output)
+    models, brackets = counted(len(study.models), "model"), counted(len(study.brackets), "bracket")
+    print(f"Exported {models} and {brackets} to {output}.")

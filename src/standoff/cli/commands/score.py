@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from standoff.cli.options import Indices, Output
+from standoff.cli.output import check_output, print_table
+
+_PRINTED = ["model", "pool", "n", "success_rate", "excess", "within_8bit", "r2", "note"]
+
+
+def command(
+    source: Annotated[
+        Path, typer.Argument(metavar="SOURCE", help="A results folder or an export.")
+    ],
+    examples: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="EXAMPLES...",
+            help="An .npz with `index` and `x` for each model, or a folder of them.",
+        ),
+    ],
+    model: Annotated[
+        str | None,
+        typer.Option(help="The model that they attack. Default: the one a file is named after."),
+    ] = None,
+    name: Annotated[str, typer.Option(help="What the table calls your attack.")] = "submitted",
+    indices: Indices = None,
+    include_open: Annotated[
+        bool,
+        typer.Option("--include-open", help="Take an open input's upper bound for its distance."),
+    ] = False,
+    output: Output = None,
+    details: Annotated[
+        Path | None, typer.Option(help="A .csv or .parquet file for each example's outcome.")
+    ] = None,
+) -> None:
+    """Replay adversarial examples made elsewhere, and score them beside a study's pools."""
+    for path in (output, details):
+        check_output(path)
+
+    from standoff.analysis.writing import as_csv
+    from standoff.data.atomic import write_atomically
+    from standoff.run.scoring import score
+
+    scores = score(
+        source, examples, model=model, name=name, indices=indices, include_open=include_open
+    )
+    for table, path in ((scores.summary, output), (scores.examples, details)):
+        if path is not None:
+            csv = path.suffix.lower() == ".csv"
+            write_atomically(path, as_csv(table) if csv else table.to_parquet(index=False))
+    print_table(scores.summary[_PRINTED])
