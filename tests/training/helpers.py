@@ -24,8 +24,13 @@ def dense():
 
 def convolutional():
     return nn.Sequential(
-        nn.Conv2d(2, 3, 3), nn.ReLU(), nn.Conv2d(3, 2, 2, 2), nn.ReLU(), nn.Flatten(), nn.Linear(12, 3)
-    )  # fmt: skip
+        nn.Conv2d(2, 3, 3),
+        nn.ReLU(),
+        nn.Conv2d(3, 2, 2, 2),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Linear(12, 3),
+    )
 
 
 class Residual(nn.Module):

@@ -24,6 +24,7 @@ from standoff.training.replay import prepare_step
 from standoff.training.settings import METHODS, TRAINING_VERSION, Method, TrainingSettings
 
 _EVALUATION_BATCH = 500
+_SMALL_MODEL = 20_000  # parameters; oneDNN's set-up outweighs such small convolutions
 _WEIGHTS, _ORDER, _BATCH, _PRUNING = range(4)  # independent streams of random numbers
 
 
@@ -72,9 +73,11 @@ def train(
     if method not in METHODS:
         raise StandoffError(f"unknown training {method!r}: choose from {', '.join(METHODS)}")
     device = torch.device(device)
-    with _isolated(device):
+    with _isolated(device) as scope:
         _reseed(device, seed, _WEIGHTS)
         objective = _make_objective(make_model(), x, y, domain, method, settings, device)
+        if sum(map(torch.numel, objective.parameters)) < _SMALL_MODEL:
+            scope.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
         optimiser = torch.optim.Adam(objective.parameters, settings.learning_rate, fused=True)
         saved = None
         if checkpoint is not None:
@@ -206,7 +209,7 @@ def _identity(objective: Objective, seed: int) -> str:
 
 
 @contextmanager
-def _isolated(device: torch.device) -> Iterator[None]:
+def _isolated(device: torch.device) -> Iterator[ExitStack]:
     """Gradients on and kernels deterministic, with the caller's random state put back after."""
     cuda = device.type == "cuda"
     if cuda and not torch.cuda.is_available():
@@ -218,7 +221,7 @@ def _isolated(device: torch.device) -> Iterator[None]:
         if cuda:
             stack.enter_context(torch.cuda.device(device))
             stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))
-        yield
+        yield stack
 
 
 def _entropy(*keys: int) -> int:

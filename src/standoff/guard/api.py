@@ -1,0 +1,243 @@
+"""`standoff.guard`: Counter-Attack, which accepts a prediction only if it holds within epsilon."""
+
+import math
+import time
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from standoff.attacks.api import attack
+from standoff.attacks.pools import Norm, Pool, load_pool
+from standoff.attacks.witness import placed_for
+from standoff.data.domain import UNIT_BOX, Domain
+from standoff.errors import StandoffError, StandoffWarning
+from standoff.guard.calibration import Calibration, Subject
+from standoff.guard.modes import Mode, Verdict
+from standoff.guard.norms import NORM_ORDERS, radius_in_norm
+from standoff.guard.randomness import predict_twice
+from standoff.models.fitting import fit_to_data
+from standoff.models.inspection import evaluating, weights_fingerprint
+
+if TYPE_CHECKING:
+    from standoff.exact.milp.schedule import Schedule
+    from standoff.exact.solver import ExactSolver
+
+_BATCH = 256
+_RANDOMISED = "the model is randomised, so nothing can be proved about it"
+_NOT_FINITE = "the logits are not finite"
+
+
+@dataclass(frozen=True, eq=False)
+class GuardResult:
+    """One entry an input, on the CPU. `robust` and `flagged` are proved; `unknown` is not."""
+
+    prediction: Tensor
+    verdict: list[Verdict]
+    accepted: Tensor
+    distance: Tensor  # of a flagged input's witness; NaN for the others
+    witness: Tensor  # in the shape of the inputs; rows of NaN where not flagged
+    seconds: Tensor
+    errors: list[str | None]  # why an input could not be judged; it is then not accepted
+
+
+class Guard:
+    """A model that says, with each prediction, whether to trust it at radius `epsilon`.
+
+    - `exact` searches until it proves either verdict, or for `time_limit` seconds an input.
+    - `bound` tries a quick proof alone. Both accept only what they prove robust.
+    - `attack` flags what `pool` breaks, and accepts the rest unproved. With a `calibration` it
+      also holds back inputs whose corrected distance is within `epsilon`.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        epsilon: float,
+        *,
+        mode: Mode = "exact",
+        domain: Domain | tuple[ArrayLike, ArrayLike] = UNIT_BOX,
+        time_limit: float = 60.0,
+        solver: str = "native",
+        schedule: "Schedule | None" = None,
+        pool: str | Path | Pool = "fast",
+        norm: Norm = "linf",
+        calibration: Calibration | str | Path | None = None,
+        seed: int = 0,
+        device: str | torch.device | None = None,
+    ) -> None:
+        _check_options(epsilon, mode, time_limit, norm, calibrated=calibration is not None)
+        if isinstance(calibration, str | Path):
+            calibration = Calibration.load(calibration)
+        self.model, self.epsilon, self.mode, self.norm = model, float(epsilon), mode, norm
+        self.domain = domain if isinstance(domain, Domain) else Domain(*domain)
+        self.calibration = calibration
+        self.time_limit, self._solver_name, self._schedule = time_limit, solver, schedule
+        self._pool, self._seed, self._device = pool, seed, device
+        self._solvers: dict[tuple[tuple[int, ...], str], ExactSolver] = {}
+
+    def __call__(self, x: Tensor | ArrayLike, *, indices: ArrayLike | None = None) -> GuardResult:
+        """Judge a batch. `indices` name the inputs, for the seeds of an attack."""
+        inputs = torch.as_tensor(x).detach().to("cpu", torch.float32)
+        self._check_inputs(inputs)
+        model = fit_to_data(self.model, tuple(inputs.shape[1:]))
+        result = _undecided(model, inputs, proving=self.mode != "attack")
+        rows = [row for row, error in enumerate(result.errors) if error is None]
+        if rows and self.mode == "attack":
+            names = np.arange(len(inputs)) if indices is None else np.asarray(indices)
+            if names.shape != (len(inputs),):
+                raise StandoffError(f"{names.size} indices were given for {len(inputs)} inputs")
+            self._attack(model, inputs, rows, names[rows], result)
+        elif rows and self.mode == "bound":
+            self._bound(model, inputs, rows, result)
+        elif rows:
+            self._search(model, inputs, rows, result)
+        return result
+
+    def warm_up(self, input_shape: tuple[int, ...]) -> None:
+        """Read the network and compile the solver now, so that the first call need not."""
+        if self.mode == "attack":
+            return
+        model = fit_to_data(self.model, input_shape)
+        corner = torch.from_numpy(self.domain.bounds(input_shape)[0])[None]
+        with evaluating(model):
+            _, randomised = predict_twice(model, placed_for(model, corner))
+        if not randomised:
+            self._solver(model, input_shape)
+
+    def radius(self, norm: float, features: int) -> float:
+        """The radius in the norm of that order (1, 2, `math.inf`) that `epsilon` covers."""
+        return radius_in_norm(self.epsilon, NORM_ORDERS[self.norm], norm, features)
+
+    def _check_inputs(self, x: Tensor) -> None:
+        if x.ndim < 2 or not x.numel():
+            raise StandoffError(f"x needs a batch of inputs, not shape {tuple(x.shape)}")
+        low, high = self.domain.bounds(tuple(x.shape[1:]))
+        outside = ~((x.numpy() >= low) & (x.numpy() <= high)).reshape(len(x), -1).all(1)
+        if outside.any():
+            raise StandoffError(
+                f"input {outside.argmax()} of the batch holds NaN or lies outside the domain: "
+                "scale the data or set the domain"
+            )
+
+    def _solver(self, model: nn.Module, shape: tuple[int, ...]) -> "ExactSolver":
+        from standoff.exact.solver import ExactSolver  # numba, which an attack does without
+
+        # A proof about weights that have changed since would be a wrong "robust".
+        key = (tuple(shape), weights_fingerprint(model))
+        if key not in self._solvers:
+            solver = ExactSolver(
+                model, shape, domain=self.domain, solver=self._solver_name, schedule=self._schedule
+            )
+            if self.mode == "exact":
+                solver.warm_up()
+            self._solvers = {key: solver}
+        return self._solvers[key]
+
+    def _search(self, model: nn.Module, x: Tensor, rows: list[int], result: GuardResult) -> None:
+        solver = self._solver(model, tuple(x.shape[1:]))
+        for row in rows:
+            found = solver.solve(x[row].numpy(), time_limit=self.time_limit, epsilon=self.epsilon)
+            # On a near tie, rounding can differ with the batch: give the class that was judged.
+            result.prediction[row] = found.prediction
+            result.seconds[row], result.errors[row] = found.seconds, found.error
+            if found.upper is not None and found.upper <= self.epsilon:
+                _flag(result, row, found.upper, torch.as_tensor(found.witness))
+            elif found.robust and found.error is None and found.contradiction is None:
+                result.verdict[row], result.accepted[row] = "robust", True
+
+    def _bound(self, model: nn.Module, x: Tensor, rows: list[int], result: GuardResult) -> None:
+        solver = self._solver(model, tuple(x.shape[1:]))
+        began = time.perf_counter()
+        proved = solver.quick_proof(x[rows].numpy(), self.epsilon)
+        result.seconds[rows] = (time.perf_counter() - began) / len(rows)
+        for row in np.asarray(rows)[proved]:
+            result.verdict[row], result.accepted[row] = "robust", True
+
+    def _attack(
+        self, model: nn.Module, x: Tensor, rows: list[int], names: ArrayLike, result: GuardResult
+    ) -> None:
+        shape = tuple(x.shape[1:])
+        pool = self._pool if isinstance(self._pool, Pool) else load_pool(self._pool, shape=shape)
+        if self.calibration is not None:
+            self.calibration.require(Subject.of(model, shape, pool, self.domain))
+        began = time.perf_counter()
+        found = attack(
+            model,
+            x[rows],
+            pool=pool,
+            norm=self.norm,
+            domain=self.domain,
+            seed=self._seed,
+            indices=names,
+            device=self._device,
+        )
+        result.seconds[rows] = (time.perf_counter() - began) / len(rows)
+        result.prediction[rows] = found.prediction
+        broken = found.distance <= self.epsilon
+        accepted = ~broken
+        if self.calibration is not None:
+            accepted &= torch.from_numpy(self.calibration.corrected(found.distance) > self.epsilon)
+        result.accepted[rows] = accepted
+        for at in broken.nonzero()[:, 0].tolist():
+            _flag(result, rows[at], float(found.distance[at]), found.witness[at])
+
+
+def guard(
+    model: nn.Module,
+    x: Tensor | ArrayLike,
+    epsilon: float,
+    *,
+    indices: ArrayLike | None = None,
+    **options: Any,
+) -> GuardResult:
+    """Judge one batch. The options are those of `Guard`, which suits repeated calls better."""
+    return Guard(model, epsilon, **options)(x, indices=indices)
+
+
+def _check_options(
+    epsilon: float, mode: str, time_limit: float, norm: str, *, calibrated: bool
+) -> None:
+    if not 0 <= epsilon < math.inf:
+        raise StandoffError(f"epsilon must be a finite number of at least 0, not {epsilon}")
+    if mode not in get_args(Mode):
+        raise StandoffError(f"unknown mode {mode!r}: use exact, bound or attack")
+    if not time_limit > 0:
+        raise StandoffError(f"the time limit must be positive, not {time_limit}")
+    if norm not in get_args(Norm):
+        raise StandoffError(f"unknown norm {norm!r}: use linf or l2")
+    if calibrated and mode != "attack":
+        raise StandoffError(f"a calibration corrects an attack: mode {mode} takes none")
+    if norm != "linf" and (calibrated or mode != "attack"):
+        raise StandoffError("proofs and calibrations are in linf only: l2 needs plain mode attack")
+
+
+def _undecided(model: nn.Module, x: Tensor, *, proving: bool) -> GuardResult:
+    """Predictions, all `unknown` and not accepted, with an error where they must stay so."""
+    with evaluating(model):
+        looks = [predict_twice(model, placed_for(model, batch)) for batch in x.split(_BATCH)]
+    logits = torch.cat([batch for batch, _ in looks]).cpu()
+    errors = [None if finite else _NOT_FINITE for finite in logits.isfinite().all(1)]
+    if proving and any(randomised for _, randomised in looks):
+        errors = [_RANDOMISED] * len(x)
+    for error in set(filter(None, errors)):
+        message = f"{errors.count(error)} of {len(x)} inputs are not accepted: {error}"
+        warnings.warn(message, StandoffWarning, stacklevel=3)
+    return GuardResult(
+        prediction=logits.argmax(1),
+        verdict=["unknown"] * len(x),
+        accepted=torch.zeros(len(x), dtype=torch.bool),
+        distance=torch.full((len(x),), torch.nan, dtype=torch.float64),
+        witness=torch.full_like(x, torch.nan),
+        seconds=torch.zeros(len(x), dtype=torch.float64),
+        errors=errors,
+    )
+
+
+def _flag(result: GuardResult, row: int, distance: float, witness: Tensor) -> None:
+    result.verdict[row], result.distance[row], result.witness[row] = "flagged", distance, witness

@@ -1,0 +1,125 @@
+"""A fitted correction of an attack pool's distances, and the file that keeps it."""
+
+import hashlib
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from torch import nn
+
+from standoff.attacks.pools import Pool, load_pool
+from standoff.data.atomic import write_atomically
+from standoff.data.brackets import is_closed
+from standoff.data.domain import UNIT_BOX, Domain
+from standoff.errors import StandoffError
+from standoff.guard.fits import Correction, FitMethod, fit_conformal, fit_quantile, proved_distance
+from standoff.models.fitting import fit_to_data
+from standoff.models.inspection import weights_fingerprint
+
+_MAX_BYTES = 2**16
+
+
+class Subject(BaseModel):
+    """Fingerprints of all that the errors of an attack depend on, the inputs aside."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    model: str
+    pool: str
+    domain: str
+
+    @classmethod
+    def of(cls, model: nn.Module, shape: tuple[int, ...], pool: Pool, domain: Domain) -> Self:
+        attacks = " ".join(sorted(pool.fingerprint(name) for name in pool.attacks))
+        return cls(
+            model=weights_fingerprint(fit_to_data(model, shape)),
+            pool=hashlib.sha256(attacks.encode()).hexdigest(),
+            domain=hashlib.sha256(np.stack(domain.bounds(shape)).tobytes()).hexdigest(),
+        )
+
+
+class Calibration(BaseModel):
+    """Estimates the true L∞ distance from below, as `slope · h + intercept`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    format: Literal["standoff-calibration-1"] = "standoff-calibration-1"
+    method: FitMethod
+    alpha: float = Field(gt=0, lt=1)
+    slope: float
+    intercept: float
+    inputs: int  # that it was fitted on
+    open_inputs: int  # of those that the pool succeeded on, how many the solver left open
+    pool: str
+    fitted_for: Subject
+
+    @classmethod
+    def fit(
+        cls,
+        model: nn.Module,
+        input_shape: tuple[int, ...],
+        h: ArrayLike,
+        lower: ArrayLike,
+        upper: ArrayLike,
+        *,
+        method: FitMethod = "conformal",
+        alpha: float = 0.05,
+        pool: str | Path | Pool = "fast",
+        domain: Domain = UNIT_BOX,
+    ) -> Self:
+        """Fit to the pool's distances `h` and the solver's brackets, NaN where there is none.
+
+        Inputs that the pool failed on are left out, as the calibrated guard never accepts one.
+        """
+        columns = [np.asarray(column, np.float64) for column in (h, lower, upper)]
+        h, lower, upper = (column[np.isfinite(columns[0])] for column in columns)
+        closed = is_closed(lower, upper)
+        if method == "conformal":
+            line = fit_conformal(h, proved_distance(lower, upper, h), alpha)
+        elif method == "quantile":
+            line = fit_quantile(h[closed], upper[closed], alpha)
+        else:
+            raise StandoffError(f"unknown calibration {method!r}: choose conformal or quantile")
+        shape = tuple(input_shape)
+        pool = pool if isinstance(pool, Pool) else load_pool(pool, shape=shape)
+        return cls(
+            method=method,
+            alpha=alpha,
+            slope=line.slope,
+            intercept=line.intercept,
+            inputs=len(h) if method == "conformal" else int(closed.sum()),
+            open_inputs=int((~closed).sum()),
+            pool=pool.name,
+            fitted_for=Subject.of(model, shape, pool, domain),
+        )
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        with Path(path).open("rb") as file:
+            content = file.read(_MAX_BYTES)
+        try:
+            # An editor may have added a byte-order mark.
+            return cls.model_validate_json(content.decode("utf-8-sig", "replace"))
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = ": ".join([*map(str, first["loc"]), first["msg"]])
+            raise StandoffError(f"{path} is not a file of `standoff calibrate`: {cause}") from None
+
+    def save(self, path: str | Path) -> None:
+        write_atomically(Path(path), f"{self.model_dump_json(indent=2)}\n".encode())
+
+    def require(self, subject: Subject) -> None:
+        """Refuse to be used for anything but what it was fitted for."""
+        for name, fingerprint in self.fitted_for:
+            if getattr(subject, name) != fingerprint:
+                which = f" ({self.pool}, as it was then)" if name == "pool" else ""
+                raise StandoffError(
+                    f"the calibration was fitted for another {name}{which}: "
+                    "use that one, or run `standoff calibrate` again"
+                )
+
+    def corrected(self, h: ArrayLike) -> NDArray[np.float64]:
+        """The corrected distances; 0 where the pool found nothing to correct."""
+        return np.nan_to_num(Correction(self.slope, self.intercept)(h), nan=0.0)
