@@ -1,0 +1,1 @@
+"""Exact distances from mixed-integer solvers: HiGHS, Gurobi and MIPVerify.jl."""

@@ -1,0 +1,61 @@
+"""One run of a MILP solver in one box, and what it reports on the way."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from standoff.models.graph import ReluGraph
+
+Vector = NDArray[np.float64]
+
+# The solver's share of the gap of a closed bracket. The rest is for the witness to leave the tie.
+SOLVER_GAP = 2e-6
+
+
+@dataclass(frozen=True)
+class Tightening:
+    method: Literal["interval", "lp", "milp"]
+    seconds: float = 20  # for each bound
+    relative_gap: float = 0
+    absolute_gap: float = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Among the points of a box where another class at least ties, find the best.
+
+    With the goal "distance" that is the nearest to x, and a lower bound of `enough` ends the run.
+    With "lead" it is the one where that class leads most, and a lead of `enough` ends the run.
+    """
+
+    graph: ReluGraph
+    x: Vector
+    low: Vector
+    high: Vector
+    prediction: int
+    target: int | None
+    goal: Literal["distance", "lead"]
+    enough: float
+    tightening: Tightening
+    deadline: float  # on the clock of `time.monotonic`, which processes share
+    seconds: float = math.inf  # for the solve that follows the tightening
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Progress:
+    """A feasible point, a lower bound on the goal (infinite: no point is feasible), or both."""
+
+    point: Vector | None = None
+    bound: float = -math.inf
+
+
+Report = Callable[[Progress], None]

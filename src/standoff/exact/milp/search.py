@@ -1,0 +1,155 @@
+"""Narrow a bracket with a MILP solver: the fixed baseline, or the paper's schedule."""
+
+import dataclasses
+import math
+import time
+
+import numpy as np
+
+from standoff.data.brackets import ABSOLUTE_GAP
+from standoff.exact.milp.job import Job, Progress, Tightening, Vector
+from standoff.exact.milp.process import process_for
+from standoff.exact.milp.program import FEASIBILITY_TOLERANCE
+from standoff.exact.milp.schedule import Schedule
+from standoff.exact.problem import Bracket, Problem
+
+BOX_SLACK = 1.05
+CLEAR_LEAD = 1e-3  # of the logits' size: far more than float32 can undo
+NUDGES = (2e-5, 1e-3)  # how much farther than a tie to look for a witness, in turn
+NUDGE_SECONDS = 0.5  # allowed past the deadline, so that a point found late is not lost
+NUDGE_PRECISION = 2e-7
+
+
+def warm_up(backend: str, schedule: Schedule | None = None) -> None:
+    """Start the solver, or say why it cannot start. Costs nothing while it is running."""
+    for process in [process_for(backend), process_for(_nudger(backend))]:
+        process.wait_until_ready()
+
+
+def solve(
+    bracket: Bracket, backend: str, schedule: Schedule | None = None, epsilon: float | None = None
+) -> bool:
+    """Narrow the bracket in place. True only if the closed `epsilon`-box is proved free."""
+    plan = schedule or Schedule()
+    main = _tightening(plan, plan.main_tightening_seconds) if schedule else Tightening("lp")
+    seconds = plan.main_seconds if schedule else math.inf
+    if epsilon is not None:
+        if bracket.upper <= epsilon:
+            return False
+        job = _job(bracket.problem, epsilon, main, seconds)
+        job = dataclasses.replace(job, goal="lead", enough=_clear_lead(bracket.problem))
+        return _run(bracket, backend, job, epsilon).bound == math.inf
+
+    def narrow(radius: float, tightening: Tightening, seconds: float) -> bool:
+        """Whether the box turned out to hold a feasible point."""
+        if bracket.status != "open":
+            return True
+        job = _job(bracket.problem, radius, tightening, seconds)
+        job = dataclasses.replace(job, enough=bracket.upper - 0.9 * ABSOLUTE_GAP)
+        return _run(bracket, backend, job, radius).point is not None
+
+    if schedule:
+        exploration = _tightening(plan, plan.exploration_tightening_seconds)
+        radii = (
+            min(factor * bracket.upper, bracket.problem.farthest)
+            for factor in plan.correction_factors
+        )
+        for radius in dict.fromkeys(radii):
+            if narrow(radius, exploration, plan.exploration_seconds):
+                break
+    narrow(BOX_SLACK * bracket.upper, main, seconds)
+    return False
+
+
+def _nudger(backend: str) -> str:
+    return "gurobi" if backend == "gurobi" else "highs"
+
+
+def _tightening(plan: Schedule, seconds: float) -> Tightening:
+    gaps = (plan.tightening_relative_gap, plan.tightening_absolute_gap)
+    return Tightening(plan.tightening, seconds, *gaps)
+
+
+def _clear_lead(problem: Problem) -> float:
+    return CLEAR_LEAD * (float(np.abs(problem.graph.logits(problem.x)).max()) or 1.0)
+
+
+def _job(problem: Problem, radius: float, tightening: Tightening, seconds: float) -> Job:
+    low, high = problem.box(radius)
+    return Job(
+        problem.graph,
+        problem.x,
+        low,
+        high,
+        problem.prediction,
+        problem.target,
+        goal="distance",
+        enough=math.inf,
+        tightening=tightening,
+        deadline=problem.deadline,
+        seconds=seconds,
+    )
+
+
+def _outcome(backend: str, job: Job) -> Progress:
+    """The last point and the best bound of a run. An exception voids them both."""
+    reports = [Progress()]
+    process_for(backend).run(job, reports.append)
+    points = [report.point for report in reports if report.point is not None]
+    return Progress(points[-1] if points else None, max(report.bound for report in reports))
+
+
+def _run(bracket: Bracket, backend: str, job: Job, radius: float) -> Progress:
+    """Run a job in the box of this radius, and put what it shows into the bracket."""
+    problem = bracket.problem
+    outcome = _outcome(backend, job)
+    if outcome.bound == math.inf and radius >= problem.farthest:
+        bracket.prove_unreachable()
+    elif outcome.bound == math.inf:
+        bracket.prove(radius)
+    elif job.goal == "distance":
+        radius = min(radius, problem.farthest)
+        bracket.prove(min(outcome.bound, radius) - FEASIBILITY_TOLERANCE * radius)
+    if outcome.point is not None and problem.distance(outcome.point) < bracket.upper:
+        limit = radius if job.goal == "lead" else math.inf
+        _leave_tie(bracket, _nudger(backend), outcome.point, limit)
+    return outcome
+
+
+def _leave_tie(bracket: Bracket, backend: str, tie: Vector, limit: float) -> None:
+    """A solver's point is as a rule a tie. Offer the nearest witness beside it, within `limit`."""
+    problem = bracket.problem
+
+    def replays(point: Vector) -> bool:
+        witness = np.clip(point, *problem.box(limit)).astype(np.float32)
+        # Rounding must not carry it over the limit.
+        inwards = np.nextafter(witness, problem.x.astype(np.float32))
+        witness = np.where(np.abs(witness - problem.x) > limit, inwards, witness)
+        return bracket.offer(witness) or problem.replay(witness)
+
+    if replays(tie):
+        return
+    # A tie can be a wide plateau: with no witness at all, search the whole box for one.
+    for nudge in NUDGES if bracket.witness is not None else (*NUDGES, math.inf):
+        job = _job(
+            problem, min(problem.distance(tie) + nudge, limit), Tightening("interval"), math.inf
+        )
+        job = dataclasses.replace(
+            job,
+            low=np.maximum(job.low, tie - 10 * nudge),
+            high=np.minimum(job.high, tie + 10 * nudge),
+            goal="lead",
+            enough=_clear_lead(problem),
+            deadline=problem.deadline + NUDGE_SECONDS,
+        )
+        beyond = _outcome(backend, job).point
+        if beyond is None or not replays(beyond):
+            continue
+        near = tie
+        while (
+            np.abs(beyond - near).max() > NUDGE_PRECISION
+            and job.deadline + NUDGE_SECONDS > time.monotonic()
+        ):
+            middle = (near + beyond) / 2
+            near, beyond = (near, middle) if replays(middle) else (middle, beyond)
+        return
