@@ -77,6 +77,10 @@ def load_dataset(
     Pixel bytes are divided by 255, unless the domain reaches past 1.
     """
     x, y, found, images = _read(source, split, label_column)
+    if np.array_equal(np.unique(y), (-1, 1)):
+        y = (y + 1) // 2
+    if y.min() < 0 and (y != UNLABELLED).any():
+        raise StandoffError(f"{source}: labels must count from 0, or be -1 and 1")
     low, high = (domain or UNIT_BOX).bounds(x.shape[1:])
     as_pixels = high.max() <= 1 and _are_pixels(source, x, images)
     inputs = np.array(x, np.float32, order="C")
@@ -195,9 +199,6 @@ def _checked_labels(source: str | Path, y: NDArray[Any] | None, count: int) -> N
         if not np.char.isdigit(labels).all():
             return np.unique(labels, return_inverse=True)[1].astype(np.int64)
         labels = labels.astype(np.int64)
-    whole = (
-        labels.dtype.kind in "biuf" and ((labels >= 0) & (labels < 2**31) & (labels % 1 == 0)).all()
-    )
-    if not whole:
-        raise StandoffError(f"{source}: labels must be names, or whole numbers from 0 up")
+    if labels.dtype.kind not in "biuf" or not ((abs(labels) < 2**31) & (labels % 1 == 0)).all():
+        raise StandoffError(f"{source}: labels must be names or whole numbers")
     return labels.astype(np.int64)

@@ -1,12 +1,8 @@
 """Reading models: ONNX, the workflow's own files, a user's factory, and the paper's weights."""
 
-import importlib
-import importlib.util
 import pickle
-import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -16,8 +12,10 @@ from torch import Tensor, nn
 from standoff.data.limits import check_archive
 from standoff.errors import StandoffError
 from standoff.models.architectures import build
+from standoff.models.importing import import_source
 from standoff.models.inspection import check_finite
 from standoff.models.layers import MaskedReLU
+from standoff.models.masking import MaskedNetwork
 from standoff.models.saving import read_header
 
 MAX_FILE_BYTES = 2**31
@@ -34,7 +32,7 @@ def load_model(spec: str | Path, weights: str | Path | None = None) -> nn.Module
         if ":" in path.name and not path.exists():
             model = call_factory(str(spec))
             if weights is not None:
-                _load_state(model, _read_state(Path(weights).expanduser()), weights)
+                model = _load_state(model, _read_state(Path(weights).expanduser()), weights)
         elif weights is not None:
             raise StandoffError(f"{spec} holds its own weights; only module:factory takes others")
         else:
@@ -44,17 +42,10 @@ def load_model(spec: str | Path, weights: str | Path | None = None) -> nn.Module
 
 
 def call_factory(spec: str) -> nn.Module:
-    """Call `package.module:name` or `file.py:name`. Modules in the current folder are found."""
+    """Call `package.module:name` or `file.py:name`."""
     source, _, name = spec.rpartition(":")
-    folder = Path(source).expanduser().parent if source.endswith(".py") else Path()
-    if str(folder.resolve()) not in sys.path:
-        sys.path.append(str(folder.resolve()))
     try:
-        module = (
-            _import_file(Path(source).expanduser())
-            if source.endswith(".py")
-            else importlib.import_module(source)
-        )
+        module = import_source(source)
         factory = getattr(module, name)
         model = factory if isinstance(factory, nn.Module) else factory()
     except Exception as error:
@@ -63,19 +54,6 @@ def call_factory(spec: str) -> nn.Module:
     if not isinstance(model, nn.Module):
         raise StandoffError(f"{spec} returned a {type(model).__name__}, not a torch.nn.Module")
     return model
-
-
-def _import_file(path: Path) -> Any:
-    found = importlib.util.spec_from_file_location(path.stem, path)
-    assert found is not None and found.loader is not None  # noqa: PT018
-    module = importlib.util.module_from_spec(found)
-    # Classes are pickled, and their source is found, by the name of their module.
-    known = sys.modules.get(path.stem)
-    if known is not None and getattr(known, "__file__", None) != found.origin:
-        module.__name__ = f"{path.stem}_{len(sys.modules)}"
-    sys.modules[module.__name__] = module
-    exec(compile(path.read_bytes(), found.origin or path, "exec"), vars(module))
-    return module
 
 
 def _load_file(path: Path) -> nn.Module:
@@ -119,7 +97,7 @@ def _read_state(path: Path) -> State:
     except pickle.UnpicklingError:
         raise StandoffError(
             f"{path} is a pickle of more than weights, which could run code; where you trust it, "
-            "convert it with torch.save(torch.load(path, weights_only=False).state_dict(), new_path)"
+            "convert it with torch.save(torch.load(old, weights_only=False).state_dict(), new)"
         ) from None
     except (safetensors.SafetensorError, RuntimeError, EOFError, OSError, LookupError) as error:
         cause = str(error).partition("\n")[0] or "it ends early"
@@ -142,15 +120,22 @@ def _load_state(model: nn.Module, state: State, path: str | Path) -> nn.Module:
             key.removeprefix("module.").removeprefix("_orig_mod."): state[key] for key in state
         }
     try:
+        if "masks.0.always_zero" in state and not isinstance(model, MaskedNetwork):
+            count = sum(key.startswith("masks.") for key in state) // 2
+            model = MaskedNetwork(model, [_mask(state, f"masks.{k}") for k in range(count)])
         for key in [key for key in state if key.endswith(".always_zero")]:
             layer = key.removesuffix(".always_zero")
             if isinstance(model.get_submodule(layer), nn.ReLU):
-                model.set_submodule(layer, MaskedReLU(state[key], state[f"{layer}.always_linear"]))
+                model.set_submodule(layer, _mask(state, layer))
         model.load_state_dict(state)
     except (RuntimeError, AttributeError, KeyError) as error:
         cause = " ".join(str(error).split())[:300]
         raise StandoffError(f"the weights in {path} do not fit the model: {cause}") from None
     return model
+
+
+def _mask(state: State, layer: str) -> MaskedReLU:
+    return MaskedReLU(state[f"{layer}.always_zero"], state[f"{layer}.always_linear"])
 
 
 def _load_paper_weights(path: Path) -> nn.Module:

@@ -2,8 +2,6 @@
 
 import io
 import json
-import os
-import uuid
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,8 +12,10 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from standoff.data.atomic import write_atomically
 from standoff.errors import StandoffError
 from standoff.models.inspection import evaluating, like_weights
+from standoff.models.masking import MaskedNetwork
 
 FORMAT_VERSION = 1
 _METADATA_KEY = "standoff"
@@ -29,7 +29,8 @@ def save_model(
     factory: str | None = None,
 ) -> None:
     """Write the weights, and how to build the model again: its blueprint, or a user's factory."""
-    blueprint = None if factory else getattr(model, "blueprint", None)
+    network = model.network if isinstance(model, MaskedNetwork) else model
+    blueprint = None if factory else getattr(network, "blueprint", None)
     if not (factory or blueprint):
         raise StandoffError("saving a model that is not built in needs its module:factory")
     header = {
@@ -44,7 +45,7 @@ def save_model(
         for name, tensor in model.state_dict().items()
     }
     metadata = {_METADATA_KEY: json.dumps(header, sort_keys=True)}
-    _write_atomically(Path(path), safetensors.torch.save(tensors, metadata))
+    write_atomically(Path(path), safetensors.torch.save(tensors, metadata))
 
 
 def read_header(path: str | Path) -> dict[str, Any]:
@@ -91,17 +92,4 @@ def export_onnx(
         except RuntimeError as error:
             cause = str(error).partition("\n")[0]
             raise StandoffError(f"the model cannot be exported to ONNX: {cause}") from None
-    _write_atomically(Path(path), buffer.getvalue())
-
-
-def _write_atomically(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_atomically(Path(path), buffer.getvalue())
