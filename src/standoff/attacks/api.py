@@ -16,13 +16,15 @@ from torch import Tensor, nn
 from standoff.attacks.batch import Batch
 from standoff.attacks.checks import check_arguments, warn_if_misleading
 from standoff.attacks.draws import input_seeds
+from standoff.attacks.modes import differentiating
 from standoff.attacks.norms import measure
 from standoff.attacks.pools import Pool, load_pool
 from standoff.attacks.record import Record
 from standoff.attacks.specs import AttackSpec, Norm
 from standoff.attacks.start import start_batch
-from standoff.attacks.witness import confirm, differentiating, placed_for
+from standoff.attacks.witness import confirm, placed_for
 from standoff.data.domain import UNIT_BOX, Domain
+from standoff.models.fitting import fit_to_data
 
 # Features in one batch: on a CPU the attacks' state should stay in the cache.
 _CPU_FEATURES = 320_000
@@ -83,6 +85,7 @@ def attack(
         inputs = placed_for(model, torch.as_tensor(x)).to(device)
     places = list(range(len(inputs))) if indices is None else torch.as_tensor(indices).tolist()
     check_arguments(inputs, norm, seed, places, batch_size)
+    model = fit_to_data(model, tuple(inputs.shape[1:]))
     if not isinstance(pool, Pool):
         pool = load_pool(pool, shape=inputs.shape[1:])
     domain = domain if isinstance(domain, Domain) else Domain(*domain)

@@ -73,9 +73,13 @@ class Batch:
 
     def evaluate(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Logits and success for points of the domain. Counts the calls and keeps the closest."""
-        with torch.set_grad_enabled(points.requires_grad):
-            logits = self.model(points.reshape(-1, *self.shape)).reshape(*points.shape[:-1], -1)
+        logits = self.forward(points)
         return logits, self.observe(points.detach(), logits.detach())
+
+    def forward(self, points: Tensor) -> Tensor:
+        with torch.set_grad_enabled(points.requires_grad):
+            logits: Tensor = self.model(points.reshape(-1, *self.shape))
+        return logits.reshape(*points.shape[:-1], -1)
 
     def observe(self, points: Tensor, logits: Tensor) -> Tensor:
         success = self.lead(logits) > 0

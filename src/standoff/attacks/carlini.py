@@ -54,7 +54,8 @@ def _shrink_threshold(batch: Batch, spec: Carlini) -> None:
             # Where an input succeeds the hinge is zero, so the penalty is its whole loss.
             ended = (success & (penalty < _SMALL_LOSS * constant)) | (age == constants * spec.steps)
             tau = torch.where(ended, torch.minimum(tau, distance) * spec.tau_factor, tau)
-            finished |= ended & (~success | (tau <= spec.min_tau))
+            hopeless = span * tau < spec.give_up_below * batch.best
+            finished |= ended & (~success | (tau <= spec.min_tau) | hopeless)
 
             # An input whose round has ended stays where it is, and its Adam starts afresh.
             age = (age + 1) * ~ended

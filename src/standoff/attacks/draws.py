@@ -23,7 +23,7 @@ def draw(seeds: Tensor, first: int, count: int, width: int, dtype: torch.dtype) 
     """Draws number `first` to `first + count` of each seed, from [-1, 1]: (seeds, count, width)."""
     counters = torch.arange(first, first + count, device=seeds.device) % _PRIME
     offsets = _mix(_mix(counters) ^ seeds[:, None]) % _WINDOWS
-    windows = _table(width, dtype, seeds.device).unfold(0, width, 1)
+    windows = _table(max(width, _WINDOWS), dtype, seeds.device).unfold(0, width, 1)
     return windows.index_select(0, offsets.flatten()).view(len(seeds), count, width)
 
 

@@ -1,4 +1,9 @@
-"""The smoothed-gradient attack of the `fast` pool."""
+"""The attack of the `fast` pool: annealed descents with smoothed gradients, class by class.
+
+A short descent towards each class estimates its distance. Rounds of restarts then go to the classes
+that look nearest, and one slow descent with true gradients settles the best of all. Nothing here
+branches on a tensor, so a GPU is never waited for.
+"""
 
 import math
 from contextlib import nullcontext
@@ -8,97 +13,137 @@ import torch
 from torch import Tensor
 
 from standoff.attacks.batch import Batch, difference_weights, spread
-from standoff.attacks.norms import measure, measure_dual, project, steepest
+from standoff.attacks.norms import measure_dual, project, steepest
 from standoff.attacks.smoothing import Smoothing
 from standoff.attacks.specs import Smoothed
 from standoff.attacks.witness import pull_back
 
+# A class gets one restart fewer for each such share that it is farther than the nearest.
+_RESTART_PRICE = 0.02
+_RESTARTS = 7
+_RESTART_STEPS = 38
+_RESTART_HEATS = (3.5, 2.5, 1.5)
+_COOLED = 0.75  # the share of a descent after which gradients are true
+_LANDING_STEPS = 3  # at the end of a descent, these only move the radius
+_STRETCHES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1)
+# For the checks before and after the attack, the smoothing's first pass and the stretches.
+_RESERVED_CALLS = 20
+
 
 @dataclass(frozen=True)
-class Stage:
-    parents: tuple[int, ...]
+class _Descent:
+    tries: int
     steps: int
-    heats: tuple[float, ...]
-    stride: float = 1.0
-    cool: float = 0.7
-    momentum: float = 0.7
-    noise: float = 0.0
-    power: float = 1.0
-    hpower: float = 1.0
-    damp: float = 1.0
-
-
-PLAN = [
-    Stage(tuple(range(9)), 20, (1.0,)),
-    Stage((0, 1, 2), 80, (1.0,)),
-    Stage((0, 0, 1), 100, (0.3, 2, 0.5)),
-    Stage((0,), 200, (0.1,), stride=0.2),
-]
+    heat: float
+    stride: float = 0.7  # of the first step, as a share of the radius
+    hold: float = 0.5  # the share of the steps before the stride shrinks
+    momentum: float = 0.4
+    scatter: float = 0.0  # the share of the starting point that is noise
 
 
 def run(batch: Batch, spec: Smoothed) -> None:
-    smoothing = Smoothing()
-    with smoothing.at(None):
+    smoothing = Smoothing(batch.seeds)
+    with smoothing.at(0):
         batch.evaluate(batch.x)
+    classes = batch.logits.shape[1] - 1 if batch.target is None else 1
+    survey, *descents = _plan(spec, classes)
     others = batch.logits.scatter(1, batch.prediction[:, None], -torch.inf)
-    rivals = others.topk(min(9, others.shape[1] - 1)).indices
-    delta = batch.x.new_zeros(len(batch), rivals.shape[1], batch.x.shape[1])
-    radius = torch.zeros_like(delta[..., 0])
+    rivals = others.topk(survey.tries).indices if batch.target is None else batch.target[:, None]
+    deltas, radii = _descend(batch, smoothing, survey, rivals, None, None)
+
     each = torch.arange(len(batch), device=rivals.device)[:, None]
-    for number, stage in enumerate(PLAN):
-        picks = radius.argsort(dim=1, stable=True)[:, list(stage.parents)]
-        d, r = _descend(
-            batch,
-            smoothing,
-            stage,
-            number,
-            rivals[each, picks],
-            delta[each, picks],
-            radius[each, picks],
+    for number, descent in enumerate(descents):
+        picks = _most_promising(radii, descent.tries)
+        noise = radii[each, picks, None] * batch.noise(number * _RESTARTS, descent.tries)
+        starts = deltas[each, picks].lerp_(noise, descent.scatter)
+        found, reached = _descend(
+            batch, smoothing, descent, rivals[each, picks], starts, radii[each, picks]
         )
-        for k in range(picks.shape[1]):
-            pick = picks[:, k : k + 1]
-            better = (r[:, k : k + 1] < radius[each, pick]) | (number == 0)
-            radius[each, pick] = torch.where(better, r[:, k : k + 1], radius[each, pick])
-            delta[each, pick] = torch.where(better[..., None], d[:, k : k + 1], delta[each, pick])
+        # Each class keeps its best try.
+        own = picks[:, None] == torch.arange(survey.tries, device=picks.device)[:, None]
+        least, best = torch.where(own, reached[:, None], torch.inf).min(2)
+        deltas = torch.where((least < radii)[..., None], found[each, best], deltas)
+        radii = torch.minimum(least, radii)
+
+    # The last step may have stopped just short of the boundary.
+    nearest = deltas[each, radii.argmin(1, keepdim=True)]
+    stretched = torch.cat([nearest * (1 + stretch) for stretch in _STRETCHES], 1)
+    batch.evaluate(batch.clip(batch.x[:, None] + stretched))
 
 
-def _descend(batch, smoothing, stage, number, rivals, delta, radius):
+def _plan(spec: Smoothed, classes: int) -> list[_Descent]:
+    """Share the calls out: a survey of the likeliest classes, rounds of restarts, a finish."""
+    calls = spec.calls - _RESERVED_CALLS
+    survey = _Descent(min(classes, calls // 20), 10, spec.smoothing * _RESTART_HEATS[0])
+    calls -= survey.tries * survey.steps
+    spare = calls - min(calls // 2, 90)
+    rounds = -(-spare // (_RESTARTS * (_RESTART_STEPS + 10)))
+    tries = min(_RESTARTS, max(spare // _RESTART_STEPS, 1))
+    restarts = [
+        _Descent(
+            tries,
+            spare // (rounds * tries),
+            spec.smoothing * _RESTART_HEATS[number % len(_RESTART_HEATS)],
+            scatter=0.3,
+        )
+        for number in range(rounds)
+    ]
+    calls -= sum(descent.tries * descent.steps for descent in restarts)
+    return [survey, *restarts, _Descent(1, calls, heat=0, stride=0.2, hold=0, momentum=0.7)]
+
+
+def _most_promising(radii: Tensor, count: int) -> Tensor:
+    """For each input, `count` of its classes; a clear favourite comes several times."""
+    repeats = torch.arange(count, device=radii.device, dtype=radii.dtype)
+    prices = radii[..., None] * (1 + _RESTART_PRICE * repeats)
+    return prices.flatten(1).argsort(dim=1, stable=True)[:, :count] // count
+
+
+def _descend(
+    batch: Batch,
+    smoothing: Smoothing,
+    descent: _Descent,
+    rivals: Tensor,
+    delta: Tensor | None,
+    radius: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    """Climb each rival's lead within a ball whose radius follows the boundary by Newton steps."""
     x = batch.x[:, None]
-    heats = x.new_tensor(stage.heats).expand_as(radius)
-    loser = spread(batch.prediction, rivals)[..., None]
-    weights = difference_weights(
-        batch.logits[:, None].expand(-1, rivals.shape[1], -1), rivals[..., None], loser
-    )
-    momentum = torch.zeros_like(delta)
-    if stage.noise:
-        delta = torch.lerp(
-            delta, radius[..., None] * batch.noise(100 * number, rivals.shape[1]), stage.noise
+    points = batch.clip(x.expand(-1, descent.tries, -1) if delta is None else x + delta)
+    momentum, free = torch.zeros_like(points), torch.ones_like(points)
+    pair = (rivals[..., None], spread(batch.prediction, rivals)[..., None])
+    for step in range(descent.steps):
+        done = min(step / (descent.steps - _LANDING_STEPS), 1)
+        heat = descent.heat * (1 - done / _COOLED)
+        with smoothing.at(heat) if heat > 0 else nullcontext():
+            logits = batch.forward(points.requires_grad_())
+        batch.observe(points.detach(), logits.detach())
+        weights = difference_weights(
+            logits, *(pair if batch.target is None else batch.contest(logits))
         )
-    points = batch.clip(x + delta)
-    for step in range(stage.steps):
-        done = min(step / (stage.steps - 3), 1)
-        heat = max(1 - done / stage.cool, 0) ** stage.hpower
-        with smoothing.at(heats * heat) if heat else nullcontext():
-            logits, _ = batch.evaluate(points.requires_grad_())
-        gradient = pull_back(logits, points, weights)
+        gradient = pull_back(logits, points, weights).nan_to_num(0, 0, 0)
+        shortfall = 1.5 * batch.clearance[:, None] - (logits.detach() * weights).nansum(-1)
+
         delta = points.detach() - x
-        lead = (logits.detach() * weights).sum(-1) - 1.5 * batch.clearance[:, None]
-        if number == 0 and step == 0:
-            radius = (
-                (-lead / measure_dual(gradient, batch.norm))
-                .nan_to_num(1, 1)
-                .clamp(max=batch.diameter)
-            )
+        if radius is None:
+            radius = (shortfall / measure_dual(gradient, batch.norm)).nan_to_num_(batch.diameter)
+            radius = radius.clamp_(1e-7 * batch.unit, batch.diameter)
         else:
-            gain = (gradient * delta).sum(-1).clamp(min=1e-30)
-            new = (
-                radius * (1 - (stage.damp if done < 1 else 1) * lead / gain).clamp(0.7, 1.5)
-            ).clamp(max=batch.diameter)
-            delta *= (new / radius)[..., None]
-            radius = new
-        momentum.lerp_(gradient, 1 - stage.momentum)
-        stride = stage.stride * ((1 + math.cos(math.pi * done)) / 2) ** stage.power
+            # What the lead gains as the ball grows; features at the domain's edge cannot follow.
+            gain = free.mul_(delta).mul_(gradient).sum(-1).clamp_(min=0)
+            growth = (1 + shortfall / gain).nan_to_num_(1).clamp_(0.7, 1.5)
+            growth = torch.minimum(growth, batch.diameter / radius)
+            radius = radius * growth
+            delta *= growth[..., None]
+
+        momentum.lerp_(gradient, 1 - descent.momentum)
+        shrunk = max(done - descent.hold, 0) / (1 - descent.hold)
+        stride = descent.stride * math.cos(math.pi / 2 * shrunk) ** 3
         delta.addcmul_(steepest(momentum, batch.norm), radius[..., None], value=stride)
-        points = project(delta, radius[..., None], batch.norm).add_(x).clamp_(batch.low, batch.high)
+        if batch.norm == "l2":
+            delta = batch.clip(x + delta) - x
+        unclipped = project(delta, radius[..., None], batch.norm).add_(x)
+        points = batch.clip(unclipped)
+        free = unclipped.eq_(points)
+    assert radius is not None
     return points - x, radius

@@ -1,7 +1,8 @@
 """Smoothed derivatives for the ReLUs of any module, however it calls them.
 
 A true gradient ignores a unit that is off, though a small move would switch it on. Here the forward
-pass is unchanged, and the backward pass takes `sigmoid(z / width)` for the ReLU's derivative.
+pass is unchanged, and the backward pass takes a ramp, `1/2 + z / width + noise` cut to [0, 1], for
+the ReLU's derivative. The noise lets a descent try units both on and off, as in simulated annealing.
 """
 
 from collections.abc import Callable
@@ -12,6 +13,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from standoff.attacks.draws import draw
+
+_NOISE = 0.9
 _RELUS = (torch.relu, torch.relu_, Tensor.relu, Tensor.relu_, functional.relu)
 _CLAMPS = (torch.clamp, torch.clip, torch.clamp_min, Tensor.clamp, Tensor.clip, Tensor.clamp_min)
 
@@ -19,19 +23,21 @@ _CLAMPS = (torch.clamp, torch.clip, torch.clamp_min, Tensor.clamp, Tensor.clip, 
 class Smoothing(TorchFunctionMode):
     """Within `with smoothing.at(heat)`, one forward pass is smoothed.
 
-    The first pass must be of the inputs themselves. In later ones, a layer's width is the heat
-    times how far its units have moved from there, so no weights need to be known.
+    The first pass must be of the inputs themselves. In later ones, which may hold several tries of
+    each input, a layer's width is the heat times how far its units have moved from there. So no
+    weights need to be known.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, seeds: Tensor) -> None:
         super().__init__()
+        self._seeds = seeds
         self._origins: list[Tensor] = []
-        self._heat: Tensor | None = None
-        self._layer = 0
+        self._heat = 0.0
+        self._passes = self._layer = self._drawn = 0
 
-    def at(self, heat: Tensor | None) -> "Smoothing":
-        """`heat` has the shape (inputs, tries); None marks the first pass."""
+    def at(self, heat: float) -> "Smoothing":
         self._heat, self._layer = heat, 0
+        self._passes += 1
         return self
 
     def __torch_function__(
@@ -51,21 +57,22 @@ class Smoothing(TorchFunctionMode):
         return args[0].copy_(output) if in_place else output
 
     def _slope(self, z: Tensor) -> Tensor | None:
-        if self._heat is None:
+        if self._passes == 1:
             self._origins.append(z.clone())
             return None
         self._layer += 1
         if self._layer > len(self._origins):
             return None
-        origin = self._origins[self._layer - 1]
-        inputs, tries = self._heat.shape
-        if origin.shape[:1] != (inputs,) or z.shape != (inputs * tries, *origin.shape[1:]):
+        origin, inputs = self._origins[self._layer - 1], len(self._seeds)
+        if origin.shape[:1] != (inputs,) or z.shape[1:] != origin.shape[1:] or len(z) % inputs:
             return None  # not an activation with the batch on its first axis
-        units = z.reshape(inputs, tries, -1)
-        moved = torch.linalg.vector_norm(units - origin.reshape(inputs, 1, -1), dim=2)
-        width = (self._heat * moved / units.shape[2] ** 0.5).clamp_(min=1e-30)
-        # Far from 0, a sigmoid gives denormal numbers, which slow a CPU down many times.
-        return (units / width[..., None]).clamp_(-20, 20).sigmoid_().view(z.shape)
+        units = z.reshape(inputs, len(z) // inputs, -1)
+        _, tries, count = units.shape
+        moved = torch.linalg.vector_norm(units - origin.reshape(inputs, 1, -1), dim=2, keepdim=True)
+        steepness = (count**0.5 / self._heat / moved).clamp_(max=1e30)
+        noise = draw(self._seeds, self._drawn, tries, count, z.dtype)
+        self._drawn += tries
+        return noise.mul_(_NOISE).add_(0.5).addcmul_(units, steepness).clamp_(0, 1).view(z.shape)
 
 
 def _leak(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> float | None:

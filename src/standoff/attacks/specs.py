@@ -82,6 +82,8 @@ class Carlini(AttackSpec):
     rate: Size = 1e-2
     tau_factor: Factor = 0.9
     min_tau: Size = 1e-5
+    # An input also ends once τ is under this share of its best distance; 0 runs on to `min_tau`.
+    give_up_below: Annotated[float, _Number, Field(ge=0, lt=1)] = 0.75
     first_constant: Size = 1e-5
     constant_limit: Size = 20.0
 

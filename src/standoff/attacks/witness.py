@@ -1,14 +1,12 @@
 """The one test of whether a point really changes the prediction."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import chain
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from standoff.models.inspection import evaluating
+from standoff.attacks.modes import differentiating
 
 # Rounding moves a lead in proportion to the logits, and to the terms that cancel within them.
 _PER_LOGIT = 2e-6
@@ -60,21 +58,6 @@ def pull_back(outputs: Tensor, inputs: Tensor, weights: Tensor, *, again: bool =
     return torch.autograd.grad(
         outputs, inputs, weights, retain_graph=again, allow_unused=True, materialize_grads=True
     )[0]
-
-
-@contextmanager
-def differentiating(model: nn.Module) -> Iterator[None]:
-    """Eval mode, gradients and full float32, whatever the caller had set."""
-    backends = (torch.backends.cudnn, torch.backends.cuda.matmul)
-    lowered = [backend for backend in backends if backend.allow_tf32]
-    try:
-        for backend in lowered:
-            backend.allow_tf32 = False
-        with torch.inference_mode(False), torch.enable_grad(), evaluating(model):
-            yield
-    finally:
-        for backend in lowered:
-            backend.allow_tf32 = True
 
 
 def placed_for(model: nn.Module, x: Tensor) -> Tensor:
