@@ -14,14 +14,14 @@ MATHS = "_$\\frac{$ #1"
 
 def small_study(rows, *, span=1.0, **tables):
     """One model `m` and one pool `p`. A row is (lower, upper, status, {attack: distance})."""
-    models = [dict(model="m", dataset="d", architecture="a", training="t", span=span)]
+    models = [{"model": "m", "dataset": "d", "architecture": "a", "training": "t", "span": span}]
     brackets = [
-        dict(model="m", index=index, lower=lower, upper=upper, status=status)
+        {"model": "m", "index": index, "lower": lower, "upper": upper, "status": status}
         for index, (lower, upper, status, _) in enumerate(rows)
         if status
     ]
     attacks = [
-        dict(model="m", index=index, pool="p", attack=attack, distance=distance)
+        {"model": "m", "index": index, "pool": "p", "attack": attack, "distance": distance}
         for index, (*_, found) in enumerate(rows)
         for attack, distance in found.items()
     ]

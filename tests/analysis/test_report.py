@@ -147,6 +147,7 @@ def test_the_report_opens_with_findings_and_keeps_names_as_text(page):
     ):
         assert phrase in findings
     assert "<script>alert(1)</script>" in page.inner_text("#table-failures")
+    assert "no exact search: Gelu" in page.inner_text("#table-pool_accuracy ol")
     assert page.inner_text("#provenance pre") == "models: </pre><b>"
     assert page.locator("#gallery img").count() == 3 * 2 * 3
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")

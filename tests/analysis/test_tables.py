@@ -18,12 +18,12 @@ MIXED = [
     closed(0.2, a=0.3, b=0.22),
     closed(0.4, a=None, b=0.41),
     closed(0.3, a=None, b=None),
-    (0.1, 0.5, "open", dict(a=0.45, b=0.6)),
-    (1e100, None, "open", dict(a=0.2, b=None)),
-    (0.0, None, "error", dict(a=0.3, b=0.3)),
-    (1.0, None, "unreachable", dict(a=None, b=None)),
+    (0.1, 0.5, "open", {"a": 0.45, "b": 0.6}),
+    (1e100, None, "open", {"a": 0.2, "b": None}),
+    (0.0, None, "error", {"a": 0.3, "b": 0.3}),
+    (1.0, None, "unreachable", {"a": None, "b": None}),
     closed(0.25, a=0.9),  # b has not run yet
-    (None, None, None, dict(a=0.7, b=0.7)),  # nor has the solver
+    (None, None, None, {"a": 0.7, "b": 0.7}),  # nor has the solver
 ]
 
 
@@ -71,7 +71,7 @@ def test_too_few_rows_give_an_empty_cell_and_a_reason():
 
 
 def test_an_unsolvable_model_keeps_its_attack_distances():
-    study = small_study([(None, None, None, dict(a=h)) for h in (0.1, 0.3, None)])
+    study = small_study([(None, None, None, {"a": h}) for h in (0.1, 0.3, None)])
     study.models["unsolvable"] = "Gelu"
     tables = tables_of(study)
     assert tables["models"]["mean_distance"][0] == pytest.approx(0.2)
@@ -86,17 +86,17 @@ def test_robust_accuracy_is_a_band_that_never_overstates_what_is_proved():
     rows = [
         closed(0.2),
         closed(0.9),  # misclassified
-        (0.1, 0.5, "open", dict(a=0.3)),
-        (0.8, None, "open", dict(a=0.15)),  # refuted
+        (0.1, 0.5, "open", {"a": 0.3}),
+        (0.8, None, "open", {"a": 0.15}),  # refuted
         (0.0, None, "error", {}),
         (0.0, None, "open", {}),  # proved at 0.2 by the guard alone
     ]
-    inputs = dict(index=range(6), label=1, prediction=[1, 0, 1, 1, 1, 1])
-    verdicts = dict(
-        index=[5, 4, 4, 2],
-        epsilon=[0.2, 0.05, 0.1, 0.4],
-        verdict=["robust", "unknown", "unknown", "flagged"],
-    )
+    inputs = {"index": range(6), "label": 1, "prediction": [1, 0, 1, 1, 1, 1]}
+    verdicts = {
+        "index": [5, 4, 4, 2],
+        "epsilon": [0.2, 0.05, 0.1, 0.4],
+        "verdict": ["robust", "unknown", "unknown", "flagged"],
+    }
     tables = tables_of(small_study(rows, inputs=inputs, verdicts=verdicts))
     curve = 6 * tables["robust_accuracy"].set_index("epsilon")[["proved", "attacked"]]
     expected = {0: [5, 5], 0.05: [3, 5], 0.1: [2, 5], 0.2: [1, 3], 0.4: [0, 2]}
@@ -104,8 +104,21 @@ def test_robust_accuracy_is_a_band_that_never_overstates_what_is_proved():
     assert tables["labels"][["label", "n"]].to_numpy().tolist() == [[1, 6]]
 
 
+def test_a_model_that_only_defeats_the_attacks_is_not_called_the_most_robust():
+    study = small_study([closed(0.1, a=0.1)])
+    study.models = pd.concat([study.models, study.models.assign(model="masked", architecture="b")])
+    study.attacks = pd.concat([study.attacks, study.attacks.assign(model="masked", distance=0.9)])
+    (finding,) = sections_of(study)["robustness"].findings
+    assert "m has the most proved robustness" in finding
+    assert "at most 0.900 for masked" in finding
+
+
 def test_shares_of_verdicts():
-    verdicts = dict(index=range(4), epsilon=0.1, verdict=["robust", "robust", "flagged", "unknown"])
+    verdicts = {
+        "index": range(4),
+        "epsilon": 0.1,
+        "verdict": ["robust", "robust", "flagged", "unknown"],
+    }
     row = tables_of(small_study([closed(0.2)] * 5, verdicts=verdicts))["verdicts"].iloc[0]
     assert row[["n", "robust", "flagged", "unknown", "n_waiting"]].tolist() == [
         4,
@@ -117,7 +130,7 @@ def test_shares_of_verdicts():
 
 
 def test_excess_by_difficulty():
-    study = small_study([closed(0.1, a=0.1), closed(0.1, a=0.12), (0.1, 0.2, "open", dict(a=0.3))])
+    study = small_study([closed(0.1, a=0.1), closed(0.1, a=0.12), (0.1, 0.2, "open", {"a": 0.3})])
     study.brackets["seconds"] = [0.01, 20, 60]
     table = tables_of(study)["difficulty"]
     assert table["inputs"].tolist() == ["closed in under 0.1 s", "closed in 10 to 100 s", "open"]
@@ -163,9 +176,13 @@ def test_f1_agrees_with_scikit_learn():
 
 
 def test_convergence_carries_the_best_distance_forward():
-    traces = dict(
-        index=[0, 0, 1], pool="p", attack="a", calls=[2, 100, 10], distance=[0.5, 0.1, 0.3]
-    )
+    traces = {
+        "index": [0, 0, 1],
+        "pool": "p",
+        "attack": "a",
+        "calls": [2, 100, 10],
+        "distance": [0.5, 0.1, 0.3],
+    }
     study = small_study([closed(0.1, a=0.1), closed(0.2, a=0.3)], traces=traces)
     curve = tables_of(study)["convergence"].set_index("calls")
     np.testing.assert_allclose(
@@ -178,13 +195,13 @@ def test_convergence_carries_the_best_distance_forward():
     ("source", "name"), [("cross_checks", "cross_check"), ("reference", "reference")]
 )
 def test_brackets_that_cannot_both_be_right_are_reported(source, name):
-    theirs = dict(
-        index=[0, 1, 2, 9],
-        solver="highs",
-        status="closed",
-        lower=[0.100004, 0.1, 0.35, 0.1],
-        upper=[0.100004, None, 0.35, 0.1],
-    )
+    theirs = {
+        "index": [0, 1, 2, 9],
+        "solver": "highs",
+        "status": "closed",
+        "lower": [0.100004, 0.1, 0.35, 0.1],
+        "upper": [0.100004, None, 0.35, 0.1],
+    }
     section = sections_of(small_study([closed(0.1), closed(0.2), closed(0.3)], **{source: theirs}))[
         "tightness"
     ]
@@ -198,15 +215,15 @@ def test_brackets_that_cannot_both_be_right_are_reported(source, name):
 def test_costs_resources_and_how_partial_a_run_is():
     study = small_study(
         [],
-        costs=dict(stage="exact", core_seconds=[1800, 5400], inputs=[10, 10]),
-        jobs=dict(
-            stage="exact",
-            job=["1", "2"],
-            asked_mb=[1000, 2000],
-            used_mb=[900, 1000],
-            used_seconds=5,
-        ),
-        progress=dict(stage=["train", "exact"], planned=[1, 50], done=[1, 20]),
+        costs={"stage": "exact", "core_seconds": [1800, 5400], "inputs": [10, 10]},
+        jobs={
+            "stage": "exact",
+            "job": ["1", "2"],
+            "asked_mb": [1000, 2000],
+            "used_mb": [900, 1000],
+            "used_seconds": 5,
+        },
+        progress={"stage": ["train", "exact"], "planned": [1, 50], "done": [1, 20]},
     )
     section = sections_of(study)["costs"]
     tables = {table.name: table.frame.iloc[0] for table in section.tables}

@@ -19,6 +19,7 @@ _HEADINGS = {
     "gpu_hours": "GPU-hours",
     "core_hours": "Core-hours",
     "mean_lower": "Mean proved",
+    "mean_attack_distance": "Mean h",
     "n": "n",
     "r2": "R²",
     "success_rate": "Success",
@@ -30,7 +31,7 @@ _PERCENT = {
     *("accuracy", "closed", "coverage", "excess", "excess_high", "excess_low", "flagged"),
     *("quantile", "robust", "share", "success_rate", "unknown", "within_8bit"),
 }
-_KINDS = dict.fromkeys(_PERCENT, "percent") | {"r2": "r2", "attacks": "names"}
+_KINDS = dict.fromkeys(_PERCENT, "percent") | {"r2": "r2", "attacks": "names", "epsilon": "radius"}
 
 
 class Cell(NamedTuple):
@@ -67,7 +68,7 @@ def display(table: Table) -> Iterator[Column]:
     for name in frame.columns:
         values = frame[name]
         folded = name.endswith("_std") and name.removesuffix("_std") in frame
-        if folded or (values.isna() | (values.astype(object) == "")).all():
+        if folded or name in table.hidden or (values.isna() | (values.astype(object) == "")).all():
             continue
         kind = table.formats.get(name) or _KINDS.get(name) or _kind(values)
         spreads = frame.get(f"{name}_std", np.full(len(frame), math.nan))
@@ -96,6 +97,8 @@ def _cell(value: Any, spread: float, kind: str) -> Cell:
 def _format(value: float, kind: str) -> str:
     if kind == "percent":
         return percent(value)
+    if kind == "radius":
+        return f"{value:.4g}"
     if kind == "r2":
         return f"{value:.3f}"
     return f"{value:,.0f}" if kind == "integer" else number(value)

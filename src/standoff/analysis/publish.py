@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from standoff.analysis.evidence import Evidence
+from standoff.analysis.floor_section import floor_section
 from standoff.analysis.report import render
 from standoff.analysis.section import Section, Table
 from standoff.analysis.sections import (
@@ -42,6 +43,7 @@ def analyse(evidence: Evidence, seed: int = 0) -> list[Section]:
         calibration.build(evidence, seed),
         convergence.build(evidence),
         gallery.build(evidence),
+        *filter(None, [floor_section(evidence.study)]),
         costs.build(evidence),
     ]
     # Figures are named after users' datasets and pools.

@@ -1,14 +1,19 @@
 """The report: one page that needs no other file."""
 
 import base64
+import dataclasses
+import io
 from collections.abc import Mapping
 
 import jinja2
+from PIL import Image
 
-from standoff.analysis.columns import counted, display
+from standoff.analysis.columns import Column, counted, display
 from standoff.analysis.evidence import Evidence, grouped
 from standoff.analysis.pictures import as_png
-from standoff.analysis.section import Section
+from standoff.analysis.section import Section, Table
+
+_FIGURE_SCALE = 0.72  # CSS pixels for each of a figure's
 
 
 def render(evidence: Evidence, sections: list[Section], pngs: Mapping[str, bytes]) -> str:
@@ -20,7 +25,13 @@ def render(evidence: Evidence, sections: list[Section], pngs: Mapping[str, bytes
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"columns": display, "png": as_png, "data_url": _data_url}
+    environment.filters |= {
+        "columns": _columns,
+        "notes": _notes,
+        "png": as_png,
+        "data_url": _data_url,
+        "width": _width,
+    }
     omitted = grouped((each for s in sections for each in s.omitted), lambda each: each.reason)
     return environment.get_template("report.html").render(
         study=evidence.study,
@@ -32,6 +43,19 @@ def render(evidence: Evidence, sections: list[Section], pngs: Mapping[str, bytes
         omitted=omitted,
         pngs=pngs,
     )
+
+
+def _columns(table: Table) -> list[Column]:
+    return list(display(dataclasses.replace(table, hidden=(*table.hidden, "note"))))
+
+
+def _notes(table: Table) -> list[str]:
+    """Each row's note. The page sets them under the table, where they cannot scroll away."""
+    return table.frame.reindex(columns=["note"])["note"].astype(object).fillna("").tolist()
+
+
+def _width(png: bytes) -> int:
+    return round(Image.open(io.BytesIO(png)).width * _FIGURE_SCALE)
 
 
 def _data_url(png: bytes) -> str:

@@ -1,6 +1,6 @@
 """The parts that a report is made of. All text is plain; the writers escape it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 import matplotlib.figure
@@ -19,6 +19,7 @@ class Table:
     # False for the points of a curve and the like, which are only written to files.
     in_report: bool = True
     folded: bool = False  # a table of details, which the reader opens
+    hidden: Collection[str] = ()  # columns for the CSV file alone
 
 
 @dataclass(frozen=True)

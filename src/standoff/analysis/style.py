@@ -110,7 +110,7 @@ def settle(figure: Figure) -> None:
             if isinstance(axis.get_major_formatter(), ticker.LogFormatter):
                 axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
                 low, high = sorted(axis.get_view_interval())
-                narrow = high < 20 * low
+                narrow = high < 50 * low
                 axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if narrow else (1,)))
                 axis.set_minor_locator(ticker.NullLocator())
     if engine := figure.get_layout_engine():

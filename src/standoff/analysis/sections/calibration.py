@@ -123,13 +123,18 @@ def _add_factors(section: Section, evidence: Evidence, table: pd.DataFrame) -> N
     alpha = fitted["quantile"].min()
     rows = fitted[fitted["quantile"] == alpha]
     worst = rows.sort_values("factor").iloc[0]
+    factors = " to ".join(
+        dict.fromkeys(f"{end:.3f}" for end in (worst["factor"], rows["factor"].max()))
+    )
     finding = (
-        f"Multiplied by {rows['factor'].median():.2f} (the median over models and pools), an "
-        f"attack's distance overstates the exact one on at most {percent(alpha, 0)} of natural "
-        f"inputs. The factor is each model's own: {worst['model']} needs {worst['factor']:.2f}."
+        f"Multiplied by a factor of {factors}, fitted to its model and pool, an attack's distance "
+        f"is expected to overstate the exact one on at most {percent(alpha, 0)} of natural inputs."
     )
     if worst["factor_closed"] > worst["factor"] + 0.05:
-        finding += f" Without its open inputs, that would be {worst['factor_closed']:.2f}."
+        finding += (
+            f" The smallest factor is the price of open inputs: the closed ones of "
+            f"{worst['model']} alone give {worst['factor_closed']:.3f}."
+        )
     section.findings.append(finding)
     section.figures.append(
         Figure(
@@ -180,7 +185,8 @@ def f1_scores(predicted: Floats, d: Floats, epsilon: Floats) -> Floats:
 
 def _f1_curves(comparison: Comparison, predictions: dict[str, Floats]) -> pd.DataFrame:
     h, d = _exact_pairs(comparison)
-    epsilon = np.linspace(0, 1.05 * d.max(), _F1_POINTS + 1)[1:]
+    # Steps much finer than the inputs' spacing would only draw noise.
+    epsilon = np.linspace(0, 1.05 * d.max(), np.clip(len(d) // 4, 10, _F1_POINTS) + 1)[1:]
     return pd.concat(
         pd.DataFrame(
             comparison.keys
@@ -200,10 +206,10 @@ def _add_f1(section: Section, evidence: Evidence, curves: dict[Comparison, pd.Da
             f"f1-{dataset}-{pool}",
             f"F1 of the guard against ε: the {pool} pool on {dataset}",
             "How well “the corrected distance is at most ε” picks out the held-out inputs whose "
-            "exact distance is. Scores under 0.8 are cut off.",
+            "exact distance is. The lowest scores are cut off.",
             model_panels({each.model: curves[each] for each in comparisons if each in curves}),
             _draw_f1,
-            x="ε",
+            x="Radius ε",
             y="F1",
         )
 
@@ -216,4 +222,4 @@ def _draw_f1(axes: Axes, curves: pd.DataFrame) -> None:
             else {"color": style.colour(position - 1)}
         )
         axes.plot(curve["epsilon"], curve["f1"], lw=1.2, label=name, **look)
-    axes.set(xlim=(0, None), ylim=(0.8, 1.005))
+    axes.set(xlim=(0, None), ylim=(min(0.8, curves["f1"].quantile(0.05) - 0.02), 1.005))

@@ -38,8 +38,17 @@ def build(evidence: Evidence) -> Section:
         "all inputs, open ones included.",
     )
     accuracy = pool_accuracy(evidence)
-    caption = f"{evidence.rows_used} R² is that of a straight line through h and d."
-    by_model = Table("pool_accuracy", "Accuracy of the pools, by model", accuracy, caption)
+    caption = (
+        f"{evidence.rows_used} R² is that of a straight line through h and d. "
+        "1/255 is of the inputs' range: one grey level."
+    )
+    by_model = Table(
+        "pool_accuracy",
+        "Accuracy of the pools, by model",
+        accuracy,
+        caption,
+        hidden=("n_attacked",),
+    )
     if not accuracy["n"].sum():
         section.tables.append(by_model)
         section.omit(
@@ -106,7 +115,7 @@ def _summary(evidence: Evidence, accuracy: pd.DataFrame) -> pd.DataFrame:
 def _finding(row: dict[Any, Any]) -> str:
     finding = (
         f"On {row['dataset']}, the {row['pool']} pool overstates the distance by "
-        f"{percent(row['excess'])} on average, and is within one grey level (1/255) of it on "
+        f"{percent(row['excess'])} on average, and comes within 1/255 of it on "
         f"{percent(row['within_8bit'], 1)} of the inputs."
     )
     if row["success_rate"] < 0.9995:
@@ -181,7 +190,7 @@ def _add_difficulty(section: Section, evidence: Evidence) -> None:
     if not banded:
         section.omit("no input has both an attack's distance and a bracket", "difficulty")
         return
-    overall = [
+    overall: list[dict[str, Any]] = [
         {"dataset": dataset, "pool": pool} | row
         for (dataset, pool), group in grouped(
             banded, lambda pair: (pair[0].model.dataset, pair[0].pool)

@@ -29,7 +29,7 @@ def build(evidence: Evidence) -> Section:
         "input, which is the exact distance wherever the search closed. The true mean lies "
         "between the mean proved and the mean distance."
     )
-    section.tables.append(Table("models", "Models", models, caption))
+    section.tables.append(Table("models", "Models", models, caption, hidden=("model",)))
     if models["accuracy"].isna().all():
         section.omit("the source has no accuracies", "accuracy")
     if models["parameters"].isna().all():
@@ -67,19 +67,9 @@ def _model_note(model: Model) -> str:
 def _add_findings(section: Section, models: pd.DataFrame) -> None:
     measured = models.dropna(subset="mean_distance").fillna({"mean_lower": 0.0})
     for dataset, rows in measured.groupby("dataset", sort=False):
-        ranked = rows.sort_values("mean_distance", ascending=False).to_dict("records")
-        best, worst = ranked[0], ranked[-1]
-        if len(ranked) == 1:
-            finding = f"On {dataset}, inputs of {best['model']} lie"
-        else:
-            finding = f"On {dataset}, {best['model']} resists best: its inputs lie"
-        finding += (
-            f" {_distance(best['mean_lower'], best['mean_distance'])} from another class on average"
+        section.findings.append(
+            " ".join([f"On {dataset}, {_ranking(rows)}.", *_training_gains(rows)])
         )
-        if len(ranked) > 1:
-            against = _distance(worst["mean_lower"], worst["mean_distance"])
-            finding += f", against {against} for {worst['model']}"
-        section.findings.append(" ".join([f"{finding}.", *_training_gains(rows)]))
     for row in measured.to_dict("records"):
         text = _distance(row["mean_lower"], row["mean_distance"])
         if not pd.isna(row["accuracy"]):
@@ -89,6 +79,28 @@ def _add_findings(section: Section, models: pd.DataFrame) -> None:
         section.bars.append(
             Bar(row["model"], row["mean_lower"] / scale, row["mean_distance"] / scale, text)
         )
+
+
+def _ranking(models: pd.DataFrame) -> str:
+    """By what is proved: a model that only defeats the attacks may be no more robust for it."""
+    ranked = models.sort_values(["mean_lower", "mean_distance"], ascending=False)
+    best, *others = ranked.to_dict("records")
+    lie = (
+        f"lie {_distance(best['mean_lower'], best['mean_distance'])} from another class on average"
+    )
+    if not others:
+        return f"the inputs of {best['model']} {lie}"
+    if best["mean_lower"] >= max(other["mean_distance"] for other in others):
+        rank = "is the most robust"
+    else:
+        rank = (
+            "has the most proved robustness"
+            if best["mean_lower"]
+            else "withstands the attacks best"
+        )
+    worst = min(others, key=lambda other: other["mean_distance"])
+    against = _distance(worst["mean_lower"], worst["mean_distance"])
+    return f"{best['model']} {rank}: its inputs {lie}, against {against} for {worst['model']}"
 
 
 def _distance(lower: float, upper: float) -> str:
@@ -129,7 +141,7 @@ def _add_curves(section: Section, evidence: Evidence) -> None:
             "within ε. The truth lies in the band, between what is proved and what has withstood "
             "every attack; where every distance closed, the two are one line."
         )
-        tables = []
+        tables: list[pd.DataFrame] = []
         for dataset, models in evidence.datasets.items():
             chosen = [model for model in models if model in begun and _labelled(model) == labelled]
             epsilon = _radii(chosen, verdicts)
@@ -141,7 +153,7 @@ def _add_curves(section: Section, evidence: Evidence) -> None:
                 caption,
                 model_panels(curves),
                 _draw_band,
-                x="ε",
+                x="Radius ε",
                 y=title,
             )
         if tables:
@@ -169,7 +181,7 @@ def _curve(model: Model, verdicts: pd.DataFrame, epsilon: Floats) -> pd.DataFram
     # A bracket's lower bound excludes its own radius; a verdict of robust includes it.
     safe = np.fmax(np.nextafter(correct["proved"], 0), radii("robust"))
     safe[correct["status"] == "unreachable"] = np.inf
-    broken = np.fmin(correct["nearest"], radii("flagged")).fillna(np.inf)
+    broken = np.fmin(correct["nearest"].fillna(np.inf), radii("flagged"))
     proved = np.minimum(safe, np.nextafter(broken, -np.inf))
     return pd.DataFrame(
         model.keys

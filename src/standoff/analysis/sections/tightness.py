@@ -28,12 +28,14 @@ def build(evidence: Evidence) -> Section:
         "when the time ran out first, and failed when the solver gave an error.",
     )
     table = pd.DataFrame(map(_tightness, evidence.models), columns=_COLUMNS)
+    rare = ("n_waiting", "n_unreachable", "n_refuted")
+    hidden = ["n_closed", *(name for name in rare if not table[name].any())]
     caption = (
         "n counts the inputs that the solver has tried. An unreachable input has no other class "
         "anywhere in the domain, and counts as closed. A refuted one has a lower bound above a "
         "known adversarial example; that bound is not used."
     )
-    section.tables.append(Table("tightness", "Closed distances", table, caption))
+    section.tables.append(Table("tightness", "Closed distances", table, caption, hidden=hidden))
     section.findings += [
         f"{model.name} has upper bounds only, as the exact search cannot read it."
         for model in evidence.models
@@ -104,6 +106,8 @@ def _draw(names: list[str], table: pd.DataFrame) -> matplotlib.figure.Figure:
         axes.barh(
             range(len(names)), shares[:, column], 0.7, starts[:, column], color=colour, label=state
         )
+    for row in np.flatnonzero(counts.sum(axis=1) == 0):
+        axes.text(0.01, float(row), "no exact search", va="center", color=style.GREY)
     axes.set_xlim(0, 1)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="y", visible=False)

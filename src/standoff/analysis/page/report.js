@@ -17,3 +17,7 @@ for (const heading of document.querySelectorAll("th")) {
     table.tBodies[0].append(...rows);
   });
 }
+
+for (const image of document.querySelectorAll(".plot img")) {
+  image.addEventListener("click", () => image.classList.toggle("zoomed"));
+}
