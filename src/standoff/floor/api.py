@@ -1,0 +1,147 @@
+"""The least adversarial loss of any classifier on given points (Bhagoji et al., Theorem 1)."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from standoff.errors import StandoffError
+from standoff.floor.budgets import Budget, read_budget, read_budgets
+from standoff.floor.certificate import Certificate, certify
+from standoff.floor.edges import Keys, sorted_bands
+from standoff.floor.matching import Matching
+from standoff.floor.points import choose_points
+from standoff.floor.rulers import Norm, make_ruler
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class FloorResult:
+    """A row for each budget asked for or, for the whole curve, for 0 and each step."""
+
+    budget: NDArray[np.float64]
+    # The size of the matching. With more than two classes, a pair may count as ½.
+    matched_pairs: NDArray[np.float64]
+    norm: Norm
+    classes: tuple[Any, ...]
+    counts: tuple[int, ...]
+    certificates: tuple[Certificate, ...] = ()  # on request, one a budget
+
+    @property
+    def loss(self) -> NDArray[np.float64]:
+        return self.matched_pairs / sum(self.counts)
+
+    @property
+    def optimal(self) -> bool:
+        """Whether some classifier attains `loss`. With more than two classes it is only a bound."""
+        return len(self.classes) == 2
+
+    def table(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(
+            {
+                "budget": self.budget,
+                "loss": self.loss,
+                "matched_pairs": self.matched_pairs.astype(int if self.optimal else float),
+                "kind": "optimum" if self.optimal else "lower bound",
+            }
+        )
+
+
+def floor(
+    x: Any,
+    y: Any,
+    *,
+    budgets: Budget | Iterable[Budget] | None = None,
+    norm: Norm = "l2",
+    classes: Sequence[Any] | None = None,
+    per_class: int | None = None,
+    max_budget: Budget | None = None,
+    certificate: bool = False,
+) -> FloorResult:
+    """The share of the points that every classifier gets wrong under attack at each budget.
+
+    Two points of different classes conflict when they are at most twice the budget apart.
+
+    Args:
+        x: The points, as an array or a tensor. `uint8` values are pixels, and mean `x / 255`.
+        y: Their labels.
+        budgets: Read as decimals or, like "8/255", as fractions. Default: the whole curve.
+        norm: "l2" or "linf".
+        classes: The labels to keep. Default: all.
+        per_class: Keep the first so many points of each class.
+        max_budget: Where the whole curve stops. Default: at its last step.
+        certificate: Also give a `Certificate` for each of `budgets`.
+    """
+    if norm not in ("l2", "linf"):
+        raise StandoffError(f"the norm of a floor on data is l2 or linf, not {norm!r}")
+    if budgets is None and certificate:
+        raise StandoffError("a certificate holds at one budget: name the budgets")
+    if budgets is not None and max_budget is not None:
+        raise StandoffError("a largest budget limits the whole curve: give it or budgets, not both")
+    wanted = None if budgets is None else read_budgets(budgets)
+    end = None if max_budget is None else read_budget(max_budget)
+
+    points = choose_points(x, y, classes, per_class)
+    keys = Keys(len(points))
+    ruler = make_ruler(points.features(), norm, keys.level_bits, wanted)
+    matching = Matching(points.counts, keys.index_bits)
+    certificates = {}
+    if wanted is None:
+        top = 2**keys.level_bits - 1 if end is None else ruler.level_at(end)
+        steps = _trace(matching, sorted_bands(ruler, points.counts, keys, top)) >> keys.pair_bits
+        levels = np.union1d([0], steps).tolist()
+        found = [ruler.budget_at(level) for level in levels]
+        matched = np.searchsorted(steps, levels, side="right")
+    else:
+        levels = [ruler.level_at(budget) for budget in wanted]
+        found = [float(budget) for budget in wanted]
+        matched = np.full(len(levels), matching.largest)
+        # Where every pair conflicts, only a certificate needs a search.
+        searched = sorted({level for level in levels if certificate or level < ruler.top})
+        bands = sorted_bands(ruler, points.counts, keys, max(searched, default=0))
+        for level in _grow(matching, bands, keys, searched):
+            for row in np.flatnonzero(np.equal(levels, level)).tolist():
+                matched[row] = matching.size
+                if certificate:
+                    certificates[row] = certify(matching, points, found[row], norm)
+    return FloorResult(
+        budget=np.array(found),
+        matched_pairs=matched / (2 if matching.doubled else 1),
+        norm=norm,
+        classes=points.classes,
+        counts=points.counts,
+        certificates=tuple(certificates[row] for row in sorted(certificates)),
+    )
+
+
+def _trace(matching: Matching, bands: Iterator[NDArray[np.int64]]) -> NDArray[np.int64]:
+    """The key of the pair at each step of the curve."""
+    steps = []
+    for band in bands:
+        steps.append(matching.trace(band))
+        if matching.complete:
+            break
+    return np.concatenate(steps)
+
+
+def _grow(
+    matching: Matching, bands: Iterator[NDArray[np.int64]], keys: Keys, levels: list[int]
+) -> Iterator[int]:
+    """Yield each of the rising levels while the matching is the largest that it allows."""
+    band = np.empty(0, np.int64)
+    for level in levels:
+        while not matching.complete:
+            if within := np.searchsorted(band, keys.last_of(level), side="right"):
+                matching.add(band[:within])
+                band = band[within:]
+            elif len(band) or (following := next(bands, None)) is None:
+                break
+            else:
+                band = following
+        yield level
