@@ -1,0 +1,125 @@
+"""The figures of the loss floor, each drawn from plain tables."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from standoff.analysis import style
+
+NORM_NAMES = {"l1": "L1", "l2": "L2", "linf": "L∞", "matching": "matching-norm"}
+
+
+def floor_label(optimal: bool) -> str:
+    return "Floor" if optimal else "Lower bound on the floor"
+
+
+def draw_curve(
+    curve: pd.DataFrame,
+    norm: str,
+    *,
+    optimal: bool,
+    end: float | None = None,
+    networks: pd.DataFrame | None = None,
+) -> Figure:
+    """The floor, with networks' losses above it. `end` is where a whole curve stops; without it,
+    the rows are single budgets."""
+    figure, (axes,) = style.panels(1, height=3.4)
+    look = {"color": style.INK, "label": floor_label(optimal)}
+    if end is None:
+        axes.plot("budget", "loss", marker=".", data=curve.sort_values("budget"), **look)
+    else:
+        budget, loss = [*curve["budget"], end], [*curve["loss"], curve["loss"].iloc[-1]]
+        axes.step(budget, loss, where="post", **look)
+        axes.fill_between(budget, loss, step="post", color=style.GREY, alpha=0.15, linewidth=0)
+    if networks is not None:
+        for position, (name, runs) in enumerate(networks.groupby("architecture", sort=False)):
+            _draw_network(axes, runs.sort_values("budget"), str(name), style.colour(position))
+    axes.set(xlabel=f"{NORM_NAMES[norm]} budget β", ylabel="Adversarial loss")
+    style.percent_axis(axes)
+    style.legend(figure, [axes], columns=3)
+    return figure
+
+
+def _draw_network(axes: Axes, runs: pd.DataFrame, name: str, colour: str) -> None:
+    converged = runs["converged"].astype(bool)
+    axes.plot(
+        "budget",
+        "attacked_loss",
+        data=runs,
+        color=colour,
+        marker="o",
+        markersize=4,
+        markevery=converged.tolist(),
+        label=f"Network {name}, PGD",
+    )
+    if runs["missed"].any():
+        look = {"color": colour, "linestyle": ":", "label": f"Network {name}, PGD and midpoints"}
+        axes.plot("budget", "loss_with_midpoints", data=runs, **look)
+    if runs["exact_high"].notna().any():
+        axes.errorbar(
+            runs["budget"],
+            runs["exact_low"],
+            (0 * runs["exact_low"], runs["exact_high"] - runs["exact_low"]),
+            color=colour,
+            fmt="s",
+            markerfacecolor="none",
+            capsize=3,
+            label=f"Network {name}, exact",
+        )
+    if not converged.all():
+        failed = runs[~converged]
+        # A run that diverged has no loss, and is marked on the floor.
+        height = failed["attacked_loss"].fillna(failed["floor"])
+        axes.plot(failed["budget"], height, "x", color=style.INK, label="Did not converge")
+
+
+def draw_alpha(tables: Mapping[str, pd.DataFrame], norm: str) -> Figure:
+    """The paper's Figure 2, with a panel for each table."""
+    figure, panels = style.panels(len(tables), columns=2, height=2.7)
+    for axes, (heading, table) in zip(panels, tables.items(), strict=True):
+        axes.plot("budget", "alpha", data=table, label="α*")
+        ends = table.iloc[[0, -1]]
+        look = {"color": style.GREY, "linestyle": "--", "label": "If the norms matched"}
+        axes.plot("budget", "alpha", data=ends, **look)
+        axes.set(xlabel=f"{NORM_NAMES[norm]} budget β", ylabel="α*")
+        axes.set_title(heading)
+    style.legend(figure, panels)
+    return figure
+
+
+def draw_tradeoff(table: pd.DataFrame, norm: str) -> Figure:
+    """`attacked_loss` is each row's classifier's loss at the largest budget."""
+    table = table.sort_values("budget")
+    budget = table["budget"]
+    figure, (by_budget, frontier) = style.panels(2, columns=2)
+    by_budget.plot(budget, 1 - table["loss"], label="Optimal at β, under attack")
+    by_budget.plot(budget, 1 - table["clean_loss"], "--", label="Optimal at β, clean")
+    by_budget.plot(budget, 1 - table["standard_loss"], ":", label="Optimal at 0, under attack")
+    by_budget.set(xlabel=f"{NORM_NAMES[norm]} budget β", ylabel="Accuracy")
+    frontier.plot(1 - table["clean_loss"], 1 - table["attacked_loss"], ".-", color=style.INK)
+    frontier.set(xlabel="Clean accuracy", ylabel=f"Accuracy at β = {budget.max():.3g}")
+    frontier.set_title("One optimal classifier for each budget")
+    by_budget.set_title("Accuracy against the budget")
+    for axes in (by_budget, frontier):
+        style.percent_axis(axes)
+    frontier.xaxis.set_major_formatter(PercentFormatter(1))
+    style.legend(figure, [by_budget])
+    return figure
+
+
+def draw_samples(tables: Mapping[str, pd.DataFrame]) -> Figure:
+    figure, panels = style.panels(len(tables), columns=2)
+    for axes, (heading, table) in zip(panels, tables.items(), strict=True):
+        table = table.sort_values("examples")
+        axes.plot("examples", "corrected", ".-", data=table, label="Least loss")
+        axes.plot("examples", "paper", ".--", data=table, label="In the paper's form")
+        axes.plot("examples", "schmidt", ".:", data=table, label="Bound of Schmidt et al.")
+        axes.set(xlabel="Training examples n", ylabel="Adversarial loss")
+        axes.set_xscale("log" if table["examples"].min() > 0 else "linear")
+        axes.set_title(heading)
+        style.percent_axis(axes)
+    style.legend(figure, panels)
+    return figure
