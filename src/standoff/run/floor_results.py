@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import json
 from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from standoff.data.atomic import write_atomically
 from standoff.errors import StandoffError
-from standoff.run.files import replacing
 from standoff.run.floor_config import FLOOR_VERSION, FloorConfig
 
 if TYPE_CHECKING:
@@ -25,8 +26,9 @@ def write_floor(
     import numpy as np
 
     record = json.dumps({"format": FLOOR_VERSION, "tables": tables})
-    with replacing(path) as partial:
-        np.savez_compressed(partial, allow_pickle=False, record=record, **pictures or {})
+    archive = io.BytesIO()
+    np.savez_compressed(archive, allow_pickle=False, record=record, **pictures or {})
+    write_atomically(path, archive.getvalue())
 
 
 def read_floor(

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import io
 import sys
 from collections.abc import Callable
 from enum import StrEnum
@@ -11,8 +12,8 @@ import typer
 
 from standoff.cli.options import LabelColumn, Output, Split, SplitName
 from standoff.cli.output import check_output, write_table
+from standoff.data.atomic import write_atomically
 from standoff.errors import StandoffError
-from standoff.run.files import replacing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -139,15 +140,18 @@ def command(
     if certificate:
         import numpy as np
 
-        with replacing(certificate) as path, path.open("wb") as file:
-            np.savez_compressed(file, format=_CERTIFICATE_FORMAT, **answer.certificate)
+        archive = io.BytesIO()
+        np.savez_compressed(archive, format=_CERTIFICATE_FORMAT, **answer.certificate)
+        write_atomically(certificate, archive.getvalue())
     if plot:
         from standoff.analysis import style
 
-        with style.styled(), replacing(plot) as path:
+        picture = io.BytesIO()
+        with style.styled():
             figure = answer.draw()
             style.settle(figure)
-            figure.savefig(path, dpi=150)
+            figure.savefig(picture, format=plot.suffix[1:].lower(), dpi=150)
+        write_atomically(plot, picture.getvalue())
 
 
 def _check_options(sources: list[str], given: dict[str, Any]) -> None:
