@@ -83,3 +83,14 @@ Target = Annotated[
     int | None, typer.Option(min=0, help="Seek the nearest input of this class alone.")
 ]
 Device = Annotated[str, typer.Option(help="cpu or cuda.")]
+ScheduleOption = Annotated[
+    str | None,
+    typer.Option(help="For a MILP solver: `paper`, or a YAML file of changes to that schedule."),
+]
+Ray = Annotated[
+    str | None,
+    typer.Option(
+        help="`local` runs even one worker under Ray, which ends it if it hangs; HOST:PORT uses "
+        "an existing cluster. Default: local for several workers."
+    ),
+]

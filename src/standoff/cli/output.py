@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from standoff.data.atomic import write_atomically
 from standoff.errors import StandoffError
-from standoff.run.files import replacing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,11 +35,9 @@ def write_table(frame: pd.DataFrame, path: Path | None) -> None:
         print_table(frame)
         return
     check_output(path)
-    with replacing(path) as partial:
-        if path.suffix.lower() == ".csv":
-            frame.to_csv(partial, index=False)
-        else:
-            frame.to_parquet(partial, index=False)
+    as_csv = path.suffix.lower() == ".csv"
+    content = frame.to_csv(index=False).encode() if as_csv else frame.to_parquet(index=False)
+    write_atomically(path, content)
 
 
 def print_table(frame: pd.DataFrame, title: str | None = None) -> None:

@@ -1,11 +1,7 @@
-"""Fingerprints, and writing a file so that readers see all of it or none."""
+"""Fingerprints of values and of files."""
 
 import hashlib
 import json
-import os
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -18,20 +14,14 @@ def digest_bytes(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()[:20]
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path that takes the place of `path` once it has been written in full."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{secrets.token_hex(4)}{path.suffix}")
-    try:
-        yield partial
-        with partial.open("rb") as written:
-            os.fsync(written.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def stamp(path: Path) -> str:
+    """Changes when a file, or one in a folder, does. Cheap, as it reads none of them."""
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    states = [(file, file.stat()) for file in files if file.is_file()]
+    return digest([(file, state.st_size, state.st_mtime_ns) for file, state in states])
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+def absolute_spec(spec: str) -> str:
+    """A model's file or `file.py:factory`, usable from any folder. A module keeps its name."""
+    is_file = Path(spec).exists() or Path(spec.rpartition(":")[0]).is_file()
+    return str(Path(spec).absolute()) if is_file else spec

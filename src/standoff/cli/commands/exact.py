@@ -1,0 +1,60 @@
+from typing import Annotated
+
+import typer
+
+from standoff.cli import options as opt
+from standoff.cli import stages
+
+
+def command(
+    model: opt.ModelArgument,
+    data: opt.DataArgument,
+    indices: opt.Indices = None,
+    solver: opt.Solver = opt.SolverName.native,
+    time_limit: opt.TimeLimit = 60.0,
+    schedule: opt.ScheduleOption = None,
+    target: opt.Target = None,
+    workers: opt.Workers = 1,
+    output: opt.Output = None,
+    examples: opt.Examples = None,
+    store: opt.StoreOption = None,
+    cross_check: Annotated[
+        bool, typer.Option("--cross-check", help="Solve afresh, whatever other solvers stored.")
+    ] = False,
+    split: opt.Split = opt.SplitName.test,
+    domain: opt.DomainOption = None,
+    label_column: opt.LabelColumn = None,
+    weights: opt.Weights = None,
+    ray: opt.Ray = None,
+) -> None:
+    """Find each input's L∞ distance, as a proved lower bound and a witness that meet.
+
+    Run again with a longer limit, it goes on from the stored brackets of the inputs still open.
+    """
+    store = stages.choose_store(store, output, examples)
+    steps = stages.read_schedule(schedule, solver.value)
+    dataset = stages.read_data(data, split, domain, label_column)
+
+    from standoff.run.direct import open_session
+    from standoff.run.solving import ExactStage
+
+    with open_session(model, weights, dataset, indices, store, target=target) as session:
+        stage = ExactStage(
+            session.file, dataset.domain, time_limit, solver.value, steps, target, cross_check
+        )
+        if workers > 1 and solver == "native":
+            stage.warm_solver()  # compiled once here, not by every worker
+        ledger = session.run(stage, stages.terms(workers, ray))
+        brackets = [found for key in session.keys if (found := stage.bracket(ledger, key))]
+        session.save_witnesses(examples, [bracket.witness for bracket in brackets])
+        table = session.table(
+            [
+                bracket.row()
+                | {"seconds": bracket.attempts[-1]["seconds"], "total_seconds": bracket.seconds}
+                for bracket in brackets
+            ]
+        )
+
+    closed = table["upper"][table["status"] == "closed"]
+    mean = f"; mean closed distance {closed.mean():.6g}" if len(closed) else ""
+    stages.finish(table, output, stages.tally(table["status"]) + mean)

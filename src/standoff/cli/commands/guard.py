@@ -1,0 +1,107 @@
+import math
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from standoff.cli import options as opt
+from standoff.cli import stages
+from standoff.errors import StandoffError
+
+
+class ModeName(StrEnum):
+    exact = "exact"
+    attack = "attack"
+    bound = "bound"
+
+
+def command(
+    model: opt.ModelArgument,
+    data: opt.DataArgument,
+    epsilon: Annotated[str, typer.Option(help="The radius, such as 0.05 or 2/255.")],
+    indices: opt.Indices = None,
+    mode: Annotated[
+        ModeName,
+        typer.Option(
+            case_sensitive=False,
+            help="exact: search until it is known; bound: accept what a quick bound proves; "
+            "attack: accept what the pool cannot flag, without proof.",
+        ),
+    ] = ModeName.exact,
+    time_limit: opt.TimeLimit = 60.0,
+    solver: opt.Solver = opt.SolverName.native,
+    schedule: opt.ScheduleOption = None,
+    pool: opt.PoolOption = "fast",
+    norm: opt.Norm = opt.NormName.linf,
+    calibration: Annotated[
+        Path | None, typer.Option(help="For the attack mode: a file from `standoff calibrate`.")
+    ] = None,
+    workers: opt.Workers = 1,
+    output: opt.Output = None,
+    examples: opt.Examples = None,
+    store: opt.StoreOption = None,
+    split: opt.Split = opt.SplitName.test,
+    domain: opt.DomainOption = None,
+    label_column: opt.LabelColumn = None,
+    weights: opt.Weights = None,
+    seed: opt.Seed = 0,
+    device: opt.Device = "cpu",
+    ray: opt.Ray = None,
+) -> None:
+    """Flag the inputs that have an adversarial example within a radius."""
+    from standoff.attacks.pools import load_pool
+    from standoff.guard.norms import radius_in_norm
+
+    radius = _read_radius(epsilon)
+    store = stages.choose_store(store, output, examples)
+    steps = stages.read_schedule(schedule, solver.value)
+    dataset = stages.read_data(data, split, domain, label_column)
+    attacks = load_pool(pool, shape=dataset.shape)
+
+    from standoff.run.direct import open_session
+    from standoff.run.guarding import GuardStage, verdict_row
+
+    gpu = stages.uses_gpu(device)
+    with open_session(model, weights, dataset, indices, store, norm=norm) as session:
+        stage = GuardStage(
+            session.file,
+            dataset.domain,
+            [radius],
+            mode.value,
+            attacks,
+            time_limit,
+            solver.value,
+            steps,
+            norm.value,
+            calibration,
+            seed,
+            gpu,
+        )
+        if workers > 1 and solver == "native":
+            stage.warm_guards()  # compiled once here, not by every worker
+        ledger = session.run(stage, stages.terms(workers, ray, gpu=gpu))
+        verdicts = ledger.cells("guard", stage.recipe(radius))
+        session.save_witnesses(examples, [verdicts[key] for key in session.keys])
+        table = session.table([verdict_row(verdicts[key]) for key in session.keys])
+
+    guarded, features = math.inf if norm == "linf" else 2, math.prod(dataset.shape)
+    radii = ", ".join(
+        f"{name} {radius_in_norm(radius, guarded, other, features):.6g}"
+        for name, other in (("L∞", math.inf), ("L2", 2), ("L1", 1))
+    )
+    claim = "passed the attacks, unproved," if mode == "attack" else "are proved robust"
+    accepted = f"the {table['accepted'].sum()} accepted {claim} within {radii}"
+    stages.finish(table, output, f"{stages.tally(table['verdict'])}; {accepted}")
+
+
+def _read_radius(text: str) -> float:
+    from fractions import Fraction
+
+    try:
+        radius = float(Fraction(text.replace(" ", ""))) if "/" in text else float(text)
+    except (ValueError, ZeroDivisionError):
+        radius = math.nan
+    if not 0 <= radius < math.inf:
+        raise StandoffError(f"--epsilon is a number that is not negative, not {text!r}")
+    return radius

@@ -1,0 +1,30 @@
+import os
+import sys
+from pathlib import Path
+
+import typer
+
+from standoff.run import bundle
+
+OPTIONS = {
+    "context_settings": {"allow_extra_args": True, "ignore_unknown_options": True},
+    "options_metavar": "[SNAKEMAKE OPTIONS]",
+}
+_FILE_OPTIONS = ("--configfile", "--configfiles", "--profile")
+
+
+def command(context: typer.Context) -> None:
+    """Run the study in ./config.yaml, or the demo if there is none.
+
+    Every option goes to Snakemake: try --cores 2, --dry-run, --profile slurm or --configfile
+    configs/paper.yaml. Presets and profiles that this folder lacks come from the package.
+    """
+    arguments = []
+    for word in context.args:
+        name, _, value = word.partition("=")
+        arguments += [name, value] if value and name in _FILE_OPTIONS else [word]
+    for place, name in enumerate(arguments[:-1], 1):
+        if name in _FILE_OPTIONS:
+            arguments[place] = str(bundle.find(Path(arguments[place])))
+    snakefile = ["--snakefile", str(bundle.root() / "Snakefile")]
+    os.execv(sys.executable, [sys.executable, "-m", "snakemake", *snakefile, *arguments])

@@ -1,0 +1,86 @@
+"""What the commands `attack`, `exact` and `guard` do alike."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from standoff.cli.options import SplitName
+from standoff.cli.output import check_output, progress_bar, write_table
+from standoff.errors import StandoffError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from standoff.data.datasets import Dataset
+    from standoff.exact.milp.schedule import Schedule
+    from standoff.run.dispatch import Terms
+
+
+def read_data(data: str, split: SplitName, domain: str | None, label_column: str | None) -> Dataset:
+    from standoff.data.datasets import load_dataset
+    from standoff.data.domain import parse_domain
+
+    box = None if domain is None else parse_domain(domain)
+    return load_dataset(data, split.value, domain=box, label_column=label_column)
+
+
+def choose_store(store: Path | None, output: Path | None, examples: Path | None) -> Path | None:
+    """Also refuses outputs that could not be written, before any work is done."""
+    check_output(output)
+    check_output(examples, (".npz",))
+    return store or (output and output.with_name(f"{output.name}.store"))
+
+
+def read_schedule(schedule: str | None, solver: str) -> Schedule | None:
+    if schedule is None:
+        return None
+    from standoff.run.config_file import read_config, read_yaml
+
+    if solver == "native":
+        raise StandoffError(
+            "--schedule is for a MILP solver: add --solver highs, gurobi or mipverify"
+        )
+    given = schedule if schedule.lower() == "paper" else read_yaml(Path(schedule))
+    return read_config([], {"exact": {"schedule": given}}).exact.schedule
+
+
+def uses_gpu(device: str) -> bool:
+    import torch
+
+    if device.lower() not in ("cpu", "cuda"):
+        raise StandoffError(f"--device is cpu or cuda, not {device!r}; see CUDA_VISIBLE_DEVICES")
+    if device.lower() == "cuda" and not torch.cuda.is_available():
+        raise StandoffError(f"torch {torch.__version__} finds no GPU")
+    return device.lower() == "cuda"
+
+
+def terms(workers: int, ray: str | None, *, gpu: bool = False) -> Terms:
+    """One worker needs no Ray, unless it is asked for."""
+    from standoff.run.config_file import read_config
+    from standoff.run.dispatch import Terms
+    from standoff.run.workers import Placement
+
+    address = read_config(
+        [], {"jobs": {"ray": ray or ("local" if workers > 1 else "off")}}
+    ).jobs.ray
+    placement = Placement(gpu=gpu) if address == "off" else Placement(workers, address, gpu)
+    return Terms(placement, progress=progress_bar)
+
+
+def finish(table: pd.DataFrame, output: Path | None, summary: str) -> None:
+    """Write the table, and tell of the rows that a reader must not miss."""
+    notes = [name for name in ("error", "contradiction") if name in table]
+    if output is None:
+        table = table.drop(columns=[name for name in notes if table[name].isna().all()])
+    write_table(table, output)
+    print(summary)
+    for name in notes:
+        if name in table and len(rows := table.dropna(subset=name)):
+            first = f"input {rows['index'].iloc[0]}: {rows[name].iloc[0]}"
+            print(f"warning: {len(rows)} with an entry under `{name}`; {first}", file=sys.stderr)
+
+
+def tally(column: pd.Series[str]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in column.value_counts().items())

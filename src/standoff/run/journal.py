@@ -1,0 +1,111 @@
+"""Append-only records that many jobs on many hosts can write at once.
+
+A writer locks a *lane*, a JSON Lines file that bears its host's name, so no two writers share a
+file even where locks do not reach across hosts. Later writers on that host reuse the lane.
+Readers take no lock. Arrays go in a binary file beside the lane.
+"""
+
+import fcntl
+import itertools
+import json
+import os
+import secrets
+import socket
+import time
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from standoff.errors import StandoffError
+
+FORMAT = 1
+_BODY = len(b'{"crc":"00000000",')
+
+Entry = dict[str, Any]
+
+
+class Journal:
+    def __init__(self, folder: Path, kind: str) -> None:
+        self.folder, self.kind = folder, kind
+        self._lane: BinaryIO | None = None
+
+    def read(self) -> list[Entry]:
+        """Whole entries that were not withdrawn, oldest first."""
+        entries = [entry for path in self._lanes() for entry in _read_lane(path)]
+        withdrawn = {name for entry in entries for name in entry.get("withdraws", ())}
+        standing = (e for e in entries if "withdraws" not in e and e["id"] not in withdrawn)
+        return sorted(standing, key=lambda entry: entry["time"])
+
+    def append(self, fields: Entry, **attachments: bytes) -> None:
+        """Return once the entry is on disk. Its attachments are there before it is."""
+        if self._lane is None:
+            self._lane = self._take_lane()
+        entry = {"format": FORMAT, "id": secrets.token_hex(8), "time": time.time(), **fields}
+        if attachments:
+            with Path(self._lane.name).with_suffix(".bin").open("ab") as arrays:
+                for name, content in attachments.items():
+                    entry[name] = [arrays.tell(), len(content)]
+                    arrays.write(content)
+                _sync(arrays)
+        body = json.dumps(entry, separators=(",", ":"), allow_nan=False).encode()[1:]
+        try:
+            self._lane.write(b'{"crc":"%08x",%s\n' % (zlib.crc32(body), body))
+            _sync(self._lane)
+        except OSError:
+            self.close()  # the lane's next writer cuts off the torn line
+            raise
+
+    def withdraw(self, entries: list[Entry]) -> None:
+        self.append({"withdraws": [entry["id"] for entry in entries]})
+
+    def close(self) -> None:
+        lane, self._lane = self._lane, None
+        if lane is not None:
+            lane.close()
+
+    def _lanes(self) -> list[Path]:
+        return sorted(self.folder.glob(f"{self.kind}-*.jsonl"))
+
+    def _take_lane(self) -> BinaryIO:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        numbers = itertools.count()
+        while True:
+            path = self.folder / f"{self.kind}-{socket.gethostname()}-{next(numbers)}.jsonl"
+            lane = path.open("a+b")
+            try:
+                fcntl.flock(lane, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                lane.close()
+                continue
+            lane.seek(0)
+            lane.truncate(lane.read().rfind(b"\n") + 1)
+            return lane
+
+
+def read_attachment(entry: Entry, name: str, part: int = 0, parts: int = 1) -> bytes:
+    """One of the equal parts of an entry's attachment."""
+    start, size = entry[name]
+    path = entry["lane"].with_suffix(".bin")
+    with path.open("rb") as arrays:
+        content = os.pread(arrays.fileno(), size // parts, start + part * (size // parts))
+    if len(content) != size // parts:
+        raise StandoffError(f"{path} is truncated")
+    return content
+
+
+def _sync(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _read_lane(path: Path) -> Iterator[Entry]:
+    with path.open("rb") as lane:
+        for line in lane:
+            if line[8:16] != b"%08x" % zlib.crc32(line[_BODY:-1]):
+                continue  # torn by a kill or a full disk, or still being written
+            entry = json.loads(line.decode())
+            if entry["format"] > FORMAT:
+                raise StandoffError(f"{path} was written by a newer version of standoff")
+            entry["lane"] = path
+            yield entry

@@ -1,0 +1,111 @@
+# Local, as compute nodes may have no internet.
+rule data:
+    output:
+        f"{RESULTS}/data/{{dataset}}.json",
+        f"{RESULTS}/data/{{dataset}}.npz",
+    log:
+        f"{RESULTS}/logs/data/{{dataset}}.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    resources:
+        **job_resources(),
+    params:
+        step=launcher(),
+        key=samples_key,
+    shell:
+        "{params.step} data {wildcards.dataset} " + ALLOCATION
+
+
+rule check:
+    input:
+        [ancient(f"{RESULTS}/data/{dataset}.json") for dataset in PLAN.datasets],
+    output:
+        touch(f"{RESULTS}/done/check/cpu"),
+    log:
+        f"{RESULTS}/logs/check/cpu.log",
+    conda:
+        ENVIRONMENT
+    resources:
+        **job_resources(short=True),
+        gurobi_sessions=sessions(lambda wildcards: " ".join(PLAN.solvers())),
+    params:
+        step=launcher(),
+        place="cpu",
+        key=digest(PLAN.solvers(), list(PLAN.datasets)),
+    shell:
+        "{params.step} check {params.place} " + ALLOCATION
+
+
+use rule check as check_gpu with:
+    output:
+        touch(f"{RESULTS}/done/check/gpu"),
+    log:
+        f"{RESULTS}/logs/check/gpu.log",
+    resources:
+        **job_resources(gpu=True, short=True),
+    params:
+        step=launcher(),
+        place="gpu",
+        key=digest(JOBS.gpu_partition, JOBS.gpu_type),
+
+
+rule compile:
+    output:
+        touch(f"{RESULTS}/done/compile"),
+    log:
+        f"{RESULTS}/logs/compile.log",
+    conda:
+        ENVIRONMENT
+    priority: 10
+    resources:
+        **job_resources(short=True),
+    params:
+        step=launcher(),
+        key=solver_key("native"),
+    shell:
+        "{params.step} compile " + ALLOCATION
+
+
+rule train:
+    input:
+        CHECKS,
+    output:
+        f"{RESULTS}/models/{{model}}.json",
+        f"{RESULTS}/models/{{model}}.safetensors",
+    log:
+        f"{RESULTS}/logs/train/{{model}}.log",
+    wildcard_constraints:
+        model=one_of(model.slug for model in PLAN.models if model.spec is None),
+    conda:
+        ENVIRONMENT
+    priority: 2
+    threads: JOBS.training_cores
+    resources:
+        **job_resources(gpu=True),
+    params:
+        step=launcher(),
+        key=lambda wildcards: PLAN.model_key(planned(wildcards)),
+    shell:
+        "{params.step} train {wildcards.model} " + ALLOCATION
+
+
+rule load:
+    input:
+        CHECKS,
+    output:
+        f"{RESULTS}/models/{{model}}.json",
+    log:
+        f"{RESULTS}/logs/load/{{model}}.log",
+    wildcard_constraints:
+        model=one_of(model.slug for model in PLAN.models if model.spec),
+    conda:
+        ENVIRONMENT
+    priority: 2
+    resources:
+        **job_resources(short=True),
+    params:
+        step=launcher(),
+        key=lambda wildcards: PLAN.model_key(planned(wildcards)),
+    shell:
+        "{params.step} load {wildcards.model} " + ALLOCATION

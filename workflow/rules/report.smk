@@ -1,0 +1,19 @@
+rule report:
+    input:
+        MEASURED,
+        FLOOR_OUTPUTS,
+    output:
+        f"{RESULTS}/report.html",
+        [f"{RESULTS}/tables/{name}.csv" for name in ("models", "tightness", "pool_accuracy")],
+    log:
+        f"{RESULTS}/logs/report.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    resources:
+        **job_resources(),
+    params:
+        step=launcher(),
+        key=digest(STUDY.model_dump(exclude={"jobs"})),
+    shell:
+        "{params.step} report " + ALLOCATION
