@@ -91,7 +91,7 @@ def test_robust_accuracy_is_a_band_that_never_overstates_what_is_proved():
         (0.0, None, "error", {}),
         (0.0, None, "open", {}),  # proved at 0.2 by the guard alone
     ]
-    inputs = {"index": range(6), "label": 1, "prediction": [1, 0, 1, 1, 1, 1]}
+    inputs = {"index": range(6), "label": 1, "prediction": [1, 0, 1, 1, None, 1]}
     verdicts = {
         "index": [5, 4, 4, 2],
         "epsilon": [0.2, 0.05, 0.1, 0.4],
@@ -99,7 +99,7 @@ def test_robust_accuracy_is_a_band_that_never_overstates_what_is_proved():
     }
     tables = tables_of(small_study(rows, inputs=inputs, verdicts=verdicts))
     curve = 6 * tables["robust_accuracy"].set_index("epsilon")[["proved", "attacked"]]
-    expected = {0: [5, 5], 0.05: [3, 5], 0.1: [2, 5], 0.2: [1, 3], 0.4: [0, 2]}
+    expected = {0: [4, 5], 0.05: [3, 5], 0.1: [2, 5], 0.2: [1, 3], 0.4: [0, 2]}
     np.testing.assert_allclose(curve.loc[list(expected)], list(expected.values()))
     assert tables["labels"][["label", "n"]].to_numpy().tolist() == [[1, 6]]
 

@@ -170,30 +170,26 @@ def _radii(models: list[Model], verdicts: dict[str, pd.DataFrame]) -> Floats:
 
 def _curve(model: Model, verdicts: pd.DataFrame, epsilon: Floats) -> pd.DataFrame:
     rows = model.inputs
-    if _labelled(model):
-        rows = rows[rows["label"] >= 0]
-    correct = rows[rows["label"] == rows["prediction"]] if _labelled(model) else rows
 
     def radii(verdict: str) -> "pd.Series[float]":
         chosen = verdicts[verdicts["verdict"] == verdict].groupby("index")["epsilon"]
-        return (chosen.max() if verdict == "robust" else chosen.min()).reindex(correct.index)
+        return (chosen.max() if verdict == "robust" else chosen.min()).reindex(rows.index)
 
     # A bracket's lower bound excludes its own radius; a verdict of robust includes it.
-    safe = np.fmax(np.nextafter(correct["proved"], 0), radii("robust"))
-    safe[correct["status"] == "unreachable"] = np.inf
-    broken = np.fmin(correct["nearest"].fillna(np.inf), radii("flagged"))
-    proved = np.minimum(safe, np.nextafter(broken, -np.inf))
-    return pd.DataFrame(
-        model.keys
-        | {
-            "epsilon": epsilon,
-            "n": len(rows),
-            "proved": (len(correct) - np.searchsorted(np.sort(proved), epsilon, "left"))
-            / len(rows),
-            "attacked": (len(correct) - np.searchsorted(np.sort(broken), epsilon, "right"))
-            / len(rows),
-        }
-    )
+    safe = np.fmax(np.nextafter(rows["proved"], 0), radii("robust"))
+    safe[rows["status"] == "unreachable"] = np.inf
+    broken = np.fmin(rows["nearest"].fillna(np.inf), radii("flagged"))
+    if _labelled(model):
+        # An input that failed before it had a prediction is neither proved nor broken.
+        right = rows["label"] == rows["prediction"]
+        safe[~right] = -np.inf
+        broken[~right & (rows[["label", "prediction"]] >= 0).all(axis="columns")] = -np.inf
+    safe = np.minimum(safe, np.nextafter(broken, -np.inf))
+    shares = {
+        "proved": 1 - np.searchsorted(np.sort(safe), epsilon, "left") / len(rows),
+        "attacked": 1 - np.searchsorted(np.sort(broken), epsilon, "right") / len(rows),
+    }
+    return pd.DataFrame(model.keys | {"epsilon": epsilon, "n": len(rows)} | shares)
 
 
 def _draw_band(axes: Axes, curve: pd.DataFrame) -> None:
