@@ -15,6 +15,8 @@ _HOMES = {
     "GuardResult": "standoff.guard.api",
     "floor": "standoff.floor.api",
     "FloorResult": "standoff.floor.api",
+    "gaussian_floor": "standoff.floor.gaussian",
+    "sample_complexity": "standoff.floor.learning",
     "load_model": "standoff.models.loading",
     "StandoffError": "standoff.errors",
     "StandoffWarning": "standoff.errors",

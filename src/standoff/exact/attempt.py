@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from standoff.data.brackets import Status
 
 # Raise a solver's number when its results may change; stored attempts carry it.
-SOLVER_VERSIONS = {"native": 1, "highs": 1, "gurobi": 1, "mipverify": 1}
+SOLVER_VERSIONS = {"native": 1, "highs": 1, "gurobi": 1, "mipverify": 1, "mipverify-gurobi": 1}
 
 
 @dataclass(frozen=True, eq=False)

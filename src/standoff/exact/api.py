@@ -1,0 +1,86 @@
+"""Exact distances from Python."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from standoff.data.brackets import Status
+from standoff.data.domain import UNIT_BOX, Domain
+from standoff.errors import StandoffError, StandoffWarning
+from standoff.exact.milp.schedule import PAPER
+from standoff.exact.solver import ExactSolver
+
+
+@dataclass(frozen=True, eq=False)
+class ExactResult:
+    """One entry an input. The tensors are on the CPU."""
+
+    prediction: Tensor
+    lower: Tensor  # proved: no adversarial example lies nearer
+    upper: Tensor  # the distance of `witness`; NaN where there is none
+    witness: Tensor  # in the shape of the inputs; NaN where there is none
+    status: list[Status]
+    seconds: Tensor
+    error: list[str | None]  # the cause, where the status is `error`
+
+    @property
+    def closed(self) -> Tensor:
+        """Where the distance is known, or known not to exist."""
+        return torch.tensor([s in ("closed", "unreachable") for s in self.status], dtype=torch.bool)
+
+
+def exact(
+    model: nn.Module,
+    x: Tensor | ArrayLike,
+    *,
+    solver: str = "native",
+    time_limit: float = 60.0,
+    target: int | None = None,
+    domain: Domain | tuple[ArrayLike, ArrayLike] = UNIT_BOX,
+    schedule: Literal["paper"] | None = None,
+) -> ExactResult:
+    """Bracket the L∞ distance from each input of the batch `x` to the nearest of another class.
+
+    `time_limit` is in seconds, for each input. With `target`, the nearest input of that class is
+    sought.
+    """
+    inputs = torch.as_tensor(x).detach().to("cpu", torch.float32)
+    if inputs.ndim < 2:
+        raise StandoffError("x must be a batch, with one input along its first axis: try x[None]")
+    if schedule not in ("paper", None):
+        raise StandoffError(f"unknown schedule {schedule!r}: the only one is 'paper'")
+    engine = ExactSolver(
+        model,
+        tuple(inputs.shape[1:]),
+        domain=domain if isinstance(domain, Domain) else Domain(*domain),
+        solver=solver,
+        schedule=PAPER if schedule else None,
+    )
+    engine.checked(inputs.numpy())
+    witness = torch.full_like(inputs, math.nan)
+    attempts = []
+    for k, point in enumerate(inputs.numpy()):
+        attempt = engine.solve(point, time_limit=time_limit, target=target)
+        if attempt.witness is not None:
+            witness[k] = torch.from_numpy(attempt.witness)
+        if attempt.contradiction:
+            warnings.warn(f"input {k}: {attempt.contradiction}", StandoffWarning, stacklevel=2)
+        attempts.append(attempt)
+    return ExactResult(
+        prediction=torch.tensor([a.prediction for a in attempts], dtype=torch.int64),
+        lower=_column([a.lower for a in attempts]),
+        upper=_column([math.nan if a.upper is None else a.upper for a in attempts]),
+        witness=witness,
+        status=[a.status for a in attempts],
+        seconds=_column([a.seconds for a in attempts]),
+        error=[a.error for a in attempts],
+    )
+
+
+def _column(values: list[float]) -> Tensor:
+    return torch.tensor(values, dtype=torch.float64)

@@ -1,0 +1,192 @@
+"""The state of the search at one node: ranges, programme and basis, and the steps on them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from standoff.compiled import in_place
+from standoff.exact.native import cuts
+from standoff.exact.native.basis import FACTORINGS, FRESH_STEPS, LOOSE, STEPS, Basis, factor
+from standoff.exact.native.network import Network, Ranges, evaluate, greatest
+from standoff.exact.native.pinning import INFEASIBLE, pin
+from standoff.exact.native.programme import Programme, add_row, certify, set_bounds
+from standoff.exact.native.ranges import Region, empty_scratch, narrow
+from standoff.exact.native.reduction import Reduced
+from standoff.exact.native.rows import Floats, add, empty_rows
+from standoff.exact.native.simplex import Vertex, optimise
+from standoff.exact.native.tasks import Task, finish
+
+_MOST_STEP_ENTRIES = 24_000_000
+_ENTRIES_BETWEEN_PAUSES = 20_000_000
+_CUTS_A_UNIT = 8
+# Ties between reduced costs make the simplex circle; this much noise parts them.
+_PERTURBATION = 1e-11
+STIFFNESS = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    arrays: list[NDArray[Any]]
+    steps: int
+    factorings: int
+
+
+class Relaxation:
+    """Bounds the one margin of a reduced network from below."""
+
+    def __init__(self, reduced: Reduced) -> None:
+        net = self.net = reduced.net
+        self.size = reduced.size
+        self.ranges = Ranges(reduced.ranges.low.copy(), reduced.ranges.high.copy())
+        units, values = len(net.bias), len(self.ranges.low)
+        rows = (1 + _CUTS_A_UNIT) * units
+        lengths = np.diff(net.units.start)
+        self.lp = Programme(
+            np.array([units]),
+            np.arange(rows),
+            np.ones(rows),
+            empty_rows(rows, _CUTS_A_UNIT * int(lengths[lengths <= cuts.LONGEST_CUT].sum())),
+            np.zeros(values + rows),
+            np.zeros(values + rows),
+        )
+        steps = 2 * min(rows, values) + 64
+        self.basis = Basis(
+            np.arange(values),
+            np.full(values + rows, LOOSE),
+            empty_rows(steps, min(steps * (values + 1), _MOST_STEP_ENTRIES)),
+            np.zeros(steps, np.int64),
+            np.zeros(4, np.int64),
+        )
+        self.vertex = Vertex(
+            np.zeros(values),
+            np.zeros(units),
+            np.zeros(rows),
+            np.ones(values + rows),
+            *np.zeros((6, values)),
+            np.zeros(values + rows + units + 1, np.int64),
+        )
+        self.vertex.norm[values : values + units] = 1 / np.sqrt(lengths + 1)
+        self.margin = np.zeros(values)
+        add(net.margins, 0, 1.0, self.margin)
+        self._noise = _PERTURBATION * np.random.default_rng(0).uniform(0.5, 1, values)
+        self.aim(self.margin, float(net.offset[0]))
+        self.costs, self.constant, self.bound = np.zeros(values), -np.inf, -np.inf
+        self.price = np.zeros(units)
+        self._region = Region(*np.zeros((3, values)))
+        self._scratch = empty_scratch(values)
+        self._values, self._sums = np.zeros(values), np.zeros(units)
+        self._pivots = 1 + _ENTRIES_BETWEEN_PAUSES // (2 * int(lengths.sum()) + 10 * values + 1)
+        self._pivots = min(self._pivots, 10 * values + 100)
+
+    def warm_up(self) -> None:
+        self.start_at(self.evaluate(self.costs)[1])
+        finish(self.solve())
+        self.narrow()
+        self.cut(True)
+
+    def aim(self, objective: Floats, offset: float) -> None:
+        """Bound `objective @ values + offset` from now on."""
+        self.objective, self.offset = objective, offset
+        noise = np.abs(objective).sum() * self._noise
+        self._perturbed, self._cutoff = objective + noise, noise.sum() - offset
+
+    def start_at(self, sums: Floats) -> None:
+        """Take a first basis in which units that the margin rises with are as `sums` has them."""
+        self.lp.count[0] = len(sums)
+        cuts.add_chords(self.net, self.ranges, self.lp, self.basis, self.vertex)
+        _crash(self.net, self.ranges, self.lp, self.basis, sums, self._perturbed.copy())
+        factor(self.net, self.lp, self.basis, self.vertex.row, self.vertex.spare)
+
+    def solve(self, optimal: bool = False) -> Task[float]:
+        """A proved bound. Unless it must be `optimal`, any that is not negative will do."""
+        cutoff = np.inf if optimal else self._cutoff
+        net, lp, vertex = self.net, self.lp, self.vertex
+        set_bounds(net, self.ranges, lp)
+        for _ in range(1 + (10 * len(self.costs) + 100) // self._pivots):
+            if optimise(net, lp, self.basis, vertex, self._perturbed, cutoff, self._pivots):
+                break
+            yield
+        self.constant, self.bound = certify(
+            net, self.size, lp, self.objective, self.offset, vertex.multiplier, self.costs
+        )
+        cuts.prices(net, lp, vertex.multiplier, self.costs, self.price)
+        return self.bound
+
+    def narrow(self) -> bool:
+        """Narrow the ranges by the last bound. False if no counterexample is left in them."""
+        region = self._region
+        if pin(self.net, self.ranges, region.corner, region.reach) == INFEASIBLE:
+            return False
+        return narrow(
+            self.net, self.size, self.ranges, self.costs, self.constant, region, self._scratch
+        )
+
+    def cut(self, envelopes: bool) -> int:
+        """Renew the cuts after a solve, and return the number of new envelope cuts."""
+        state = (self.lp, self.basis, self.vertex)
+        set_bounds(self.net, self.ranges, self.lp)
+        cuts.drop_loose_cuts(len(self.price), *state)
+        cuts.add_chords(self.net, self.ranges, *state)
+        if not envelopes:
+            return 0
+        return cuts.add_envelopes(
+            self.net, self.size, self.ranges, *state, self.costs, self.price, STIFFNESS
+        )
+
+    def evaluate(self, inputs: Floats) -> tuple[float, Floats]:
+        """The true margin at a point, and the sum of each unit there."""
+        count = self.net.inputs
+        np.minimum(np.maximum(inputs[:count], 0.0), 1.0, out=self._values[:count])
+        evaluate(self.net, self._values, self._sums)
+        return greatest(self.net, self._values)[0], self._sums
+
+    def _state(self) -> list[NDArray[Any]]:
+        lp = self.lp
+        rows = int(lp.count[0])
+        constraints, extras = len(self.costs) + rows, lp.extra.start[rows]
+        return [
+            *(lp.count, *self.ranges, self.basis.holder, lp.owner[:rows], lp.slope[:rows]),
+            *(lp.extra.start[: rows + 1], lp.extra.column[:extras], lp.extra.value[:extras]),
+            *(lp.lower[:constraints], lp.upper[:constraints], self.basis.place[:constraints]),
+            self.vertex.norm[:constraints],
+        ]
+
+    def snapshot(self) -> Snapshot:
+        tally = self.basis.tally
+        return Snapshot([array.copy() for array in self._state()], tally[STEPS], tally[FACTORINGS])
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Go back to a snapshot; later ones are then void."""
+        lp, basis = self.lp, self.basis
+        targets = (
+            *(lp.count, *self.ranges, basis.holder, lp.owner, lp.slope, *lp.extra),
+            *(lp.lower, lp.upper, basis.place, self.vertex.norm),
+        )
+        for target, saved in zip(targets, snapshot.arrays, strict=True):
+            target[: len(saved)] = saved
+        if basis.tally[FACTORINGS] == snapshot.factorings:
+            basis.tally[STEPS] = snapshot.steps
+        else:
+            factor(self.net, lp, basis, self.vertex.row, self.vertex.spare)
+
+
+@in_place
+def _crash(
+    net: Network, ranges: Ranges, lp: Programme, basis: Basis, sums: Floats, costs: Floats
+) -> None:
+    """Mark as tight the rows that a backward pass (CROWN) would use."""
+    values, units = len(costs), len(sums)
+    for constraint in range(values + lp.count[0]):
+        basis.place[constraint] = constraint if constraint < values else LOOSE
+    chord = lp.count[0]
+    for unit in range(units - 1, -1, -1):
+        value = net.inputs + unit
+        row = unit if ranges.low[value] >= 0 else LOOSE
+        if ranges.low[value] < 0 < ranges.high[value]:
+            chord -= 1
+            row = chord if costs[value] < 0 else unit if sums[unit] > 0 else LOOSE
+        if row != LOOSE:
+            basis.place[value], basis.place[values + row] = LOOSE, value
+            add_row(net, lp, row, -costs[value], costs)

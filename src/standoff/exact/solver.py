@@ -1,0 +1,155 @@
+"""One model, read once, and any solver's work on one input of it."""
+
+import math
+import time
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from threadpoolctl import ThreadpoolController
+from torch import nn
+
+from standoff.attacks.witness import confirm
+from standoff.data.domain import UNIT_BOX, Domain
+from standoff.errors import SolverUnavailableError, StandoffError
+from standoff.exact.attempt import SOLVER_VERSIONS, Attempt
+from standoff.exact.native import search as native
+from standoff.exact.problem import Bracket, Problem, Vector, Witness
+from standoff.models.fitting import fit_to_data
+from standoff.models.inspection import evaluating
+from standoff.models.lowering import to_graph
+
+if TYPE_CHECKING:
+    from standoff.exact.milp.schedule import Schedule
+
+
+class ExactSolver:
+    def __init__(
+        self,
+        model: nn.Module,
+        input_shape: tuple[int, ...],
+        *,
+        domain: Domain = UNIT_BOX,
+        solver: str = "native",
+        schedule: "Schedule | None" = None,
+    ) -> None:
+        if solver not in SOLVER_VERSIONS:
+            raise StandoffError(f"unknown solver {solver!r}: choose {', '.join(SOLVER_VERSIONS)}")
+        if solver == "native" and schedule is not None:
+            raise StandoffError("a schedule is for the MILP solvers, and the native one has none")
+        self.shape, self.solver, self.schedule = tuple(input_shape), solver, schedule
+        self.model = fit_to_data(model, self.shape)
+        self.graph = to_graph(self.model, self.shape)
+        self.low, self.high = (end.ravel().astype(np.float64) for end in domain.bounds(self.shape))
+        self._threads = ThreadpoolController()
+        self._warm = False
+
+    def warm_up(self) -> None:
+        """Do the one-off work that no input's time should hold: compiling, starting a solver."""
+        if self._warm:
+            return
+        native.warm_up()
+        if self.solver != "native":
+            from standoff.exact.milp import search as milp
+
+            milp.warm_up(self.solver, self.schedule)
+        self._warm = True
+
+    def solve(
+        self,
+        x: ArrayLike,
+        *,
+        time_limit: float,
+        target: int | None = None,
+        lower: float = 0.0,
+        witness: ArrayLike | None = None,
+        epsilon: float | None = None,
+    ) -> Attempt:
+        """Bracket the distance of one input, or settle whether it is more than `epsilon`.
+
+        `lower` and `witness` are an earlier attempt's. A solver's failure is the status `error`.
+        """
+        if not time_limit > 0:
+            raise StandoffError(f"the time limit must be positive, not {time_limit}")
+        if epsilon is not None and not epsilon >= 0:
+            raise StandoffError(f"epsilon must be 0 or more, not {epsilon}")
+        if target is not None and not 0 <= target < self.graph.classes:
+            last = self.graph.classes - 1
+            raise StandoffError(f"there is no class {target}: the model has classes 0 to {last}")
+        self.warm_up()
+        began = time.monotonic()
+        point = self.checked(x)[0]
+        problem = self._problem(point, int(self._predict(point)[0]), target, began + time_limit)
+        bracket = Bracket(problem, lower)
+        robust, error = False, None
+        try:
+            with self._threads.limit(limits=1):
+                robust = self._narrow(bracket, witness, epsilon)
+        except SolverUnavailableError:
+            raise
+        except Exception as failure:
+            kind = "" if isinstance(failure, StandoffError) else f"{type(failure).__name__}: "
+            error = f"{kind}{failure}"
+        found = bracket.witness
+        return Attempt(
+            prediction=problem.prediction,
+            lower=float(bracket.lower),
+            upper=None if found is None else bracket.upper,
+            witness=None if found is None else found.reshape(self.shape),
+            status="error" if error else bracket.status,
+            seconds=time.monotonic() - began,
+            robust=bool(robust) and not bracket.contradictions,
+            error=error,
+            contradiction="; ".join(bracket.contradictions) or None,
+        )
+
+    def quick_proof(self, x: ArrayLike, epsilon: float) -> NDArray[np.bool_]:
+        """For each input of a batch, whether bounds alone prove it robust within `epsilon`."""
+        points = self.checked(x)
+        proved = np.zeros(len(points), np.bool_)
+        for k, prediction in enumerate(self._predict(points).tolist()):
+            box = self._problem(points[k], prediction, None, math.inf).box(epsilon)
+            proved[k] = native.quick_proof(self.graph, prediction, *box)
+        return proved
+
+    def checked(self, x: ArrayLike) -> Vector:
+        """Inputs as flat rows, as the model sees them in float32."""
+        points = np.asarray(x, np.float32).reshape(-1, len(self.low)).astype(np.float64)
+        if not np.isfinite(points).all():
+            raise StandoffError("an input holds NaN or infinity")
+        if ((points < self.low) | (points > self.high)).any():
+            raise StandoffError(
+                f"inputs run from {points.min():g} to {points.max():g}, and some lie outside the "
+                f"domain ({self.low.min():g} to {self.high.max():g}): scale them or give the domain"
+            )
+        return points
+
+    def _predict(self, points: Vector) -> torch.Tensor:
+        like = next(self.model.parameters(), next(self.model.buffers(), torch.empty(0)))
+        dtype = like.dtype if like.is_floating_point() else torch.float32
+        batch = torch.tensor(points, dtype=dtype, device=like.device).reshape(-1, *self.shape)
+        with evaluating(self.model), torch.no_grad():
+            logits: torch.Tensor = self.model(batch)
+        return logits.argmax(1)
+
+    def _problem(self, x: Vector, prediction: int, target: int | None, deadline: float) -> Problem:
+        def replay(candidate: Witness) -> bool:
+            return bool(confirm(self.model, candidate.reshape(1, *self.shape), prediction, target))
+
+        return Problem(self.graph, x, self.low, self.high, prediction, target, replay, deadline)
+
+    def _narrow(self, bracket: Bracket, witness: ArrayLike | None, epsilon: float | None) -> bool:
+        problem = bracket.problem
+        if problem.target == problem.prediction:
+            # The nearest input of its own class is the input itself.
+            bracket.upper, bracket.witness = 0.0, problem.x.astype(np.float32)
+            return False
+        if witness is not None:
+            bracket.offer(np.asarray(witness, np.float32).ravel())
+        if self.solver == "native":
+            return native.solve(bracket, epsilon)
+        from standoff.exact.milp import search as milp
+
+        native.seed(bracket)
+        return milp.solve(bracket, self.solver, self.schedule, epsilon)
