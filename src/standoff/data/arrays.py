@@ -1,8 +1,12 @@
 """NumPy's files. Nothing in them is ever unpickled."""
 
+import contextlib
+import csv
 import math
 import re
 import zipfile
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,6 +28,16 @@ def refuse_pickle(path: Path) -> StandoffError:
         f"{path} holds pickled objects, which could run code; where you trust it, load it "
         "yourself and save plain arrays with numpy.savez('data.npz', x=x, y=y)"
     )
+
+
+@contextlib.contextmanager
+def reading(source: str | Path) -> Iterator[None]:
+    """Turn the ways in which readers fail on a bad file into one line."""
+    try:
+        yield
+    except (ValueError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise StandoffError(f"{source} is truncated or damaged: {cause}") from None
 
 
 def _read_array(path: Path, file: IO[bytes]) -> Array:
@@ -58,22 +72,30 @@ def read_npy(path: Path) -> tuple[Array, Array | None]:
     return read(path), read(labels) if labels != path and labels.is_file() else None
 
 
+def read_arrays(path: Path) -> dict[str, Array]:
+    """Every array of an .npz file, by its name in lower case."""
+    if not path.is_file():
+        raise StandoffError(f"there is no file {path}")
+    arrays = {}
+    with reading(path):
+        check_archive(path)
+        with zipfile.ZipFile(path) as archive:
+            for name in archive.namelist():
+                with archive.open(name) as file:
+                    arrays[name.removesuffix(".npy").lower()] = _read_array(path, file)
+    return arrays
+
+
 def read_npz(path: Path, split: Split) -> tuple[Array, Array | None, Split | None]:
-    check_archive(path)
-    with zipfile.ZipFile(path) as archive:
-        members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
+    arrays = read_arrays(path)
 
-        def read(names: tuple[str, ...], forms: tuple[str, ...]) -> Array | None:
-            for key in (form.format(name) for name in names for form in forms):
-                if key in members:
-                    with archive.open(members[key]) as file:
-                        return _read_array(path, file)
-            return None
+    def find(names: tuple[str, ...], form: str) -> Array | None:
+        return next((arrays[key] for key in map(form.format, names) if key in arrays), None)
 
-        for forms, found in ((f"{{}}_{split}", f"{split}_{{}}"), split), (("{}",), None):
-            if (x := read(_INPUT_NAMES, forms)) is not None:
-                return x, read(_LABEL_NAMES, forms), found
+    for form in (f"{{}}_{split}", f"{split}_{{}}", "{}"):
+        if (x := find(_INPUT_NAMES, form)) is not None:
+            return x, find(_LABEL_NAMES, form), None if form == "{}" else split
     raise StandoffError(
         f"{path} needs arrays named x and y, or x_{split} and y_{split}; "
-        f"it has {', '.join(members) or 'none'}"
+        f"it has {', '.join(arrays) or 'none'}"
     )

@@ -1,11 +1,8 @@
 """Inputs and labels, from any source, checked and in one form."""
 
-import csv
 import dataclasses
 import math
 import warnings
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from standoff.data import downloads
-from standoff.data.arrays import Array, read_npy, read_npz, refuse_pickle
+from standoff.data.arrays import Array, read_npy, read_npz, reading, refuse_pickle
 from standoff.data.domain import UNIT_BOX, Domain
 from standoff.data.limits import check_bytes
 from standoff.data.official import Split, read_demo, read_official
@@ -130,16 +127,13 @@ def _read(
         path = downloads.download(name)
     y: Array | None
     found: Split | None
-    try:
+    with reading(source):
         if source == "demo":
             x, y, found = *read_demo(split), split
         elif path.is_dir():
             x, y, found = _read_folder(path, split)
         else:
             x, y, found = _read_file(path, split, label_column)
-    except (ValueError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise StandoffError(f"{source} is truncated or damaged: {cause}") from None
     x = _checked_inputs(source, x)
     return x, _checked_labels(source, y, len(x)), found, source == "demo" or path.is_dir()
 

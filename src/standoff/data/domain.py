@@ -2,14 +2,13 @@
 
 import json
 import re
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from standoff.data.limits import check_archive
+from standoff.data.arrays import read_arrays
 from standoff.errors import StandoffError
 
 
@@ -44,14 +43,12 @@ def parse_domain(text: str) -> Domain:
         if path.suffix.lower() == ".json":
             ends = json.loads(path.read_bytes())
         elif path.suffix.lower() == ".npz":
-            check_archive(path)
-            with np.load(path, allow_pickle=False) as archive:
-                ends = dict(archive)
+            ends = read_arrays(path)
         else:
             low, high = map(float, re.split("[,:]", text.strip("[]() ")))
             return Domain(low, high)
         return Domain(np.asarray(ends["low"], np.float64), np.asarray(ends["high"], np.float64))
-    except (ValueError, KeyError, TypeError, EOFError, RecursionError, zipfile.BadZipFile):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise StandoffError(
             f"cannot read the domain {text!r}: give LOW,HIGH, "
             "or a .json or .npz file with the numbers low and high"

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -39,20 +40,22 @@ def read_csv(path: Path, label_column: str | None) -> tuple[NDArray[np.float64],
         raise StandoffError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
     offset, separator = _find_header(path, text, wanted)
     body = text[offset:]
-    table = pd.read_csv(
-        io.StringIO(body),
-        sep=separator,
-        # Where commas do not separate fields, spreadsheets write them for the decimal point.
-        decimal="," if separator != "," and "," in body.partition("\n")[2] else ".",
-        skipinitialspace=True,
-        keep_default_na=False,  # "None" and "NA" may be classes
-        na_values=[""],
-        skip_blank_lines=False,
-        float_precision="round_trip",
-        low_memory=False,
-    )
-    if not isinstance(table.index, pd.RangeIndex):
-        raise StandoffError(f"{path} has rows with more fields than its header")
+    try:
+        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+            table = pd.read_csv(
+                io.StringIO(body),
+                sep=separator,
+                # Where commas do not separate fields, spreadsheets write them for the point.
+                decimal="," if separator != "," and "," in body.partition("\n")[2] else ".",
+                index_col=False,
+                skipinitialspace=True,
+                keep_default_na=False,  # "None" and "NA" may be classes
+                na_values=[""],
+                skip_blank_lines=False,
+                low_memory=False,
+            )
+    except pd.errors.ParserWarning:
+        raise StandoffError(f"{path} has rows with more fields than its header") from None
     table.index += text.count("\n", 0, offset) + 2  # line numbers
     table = table.dropna(how="all").rename(columns=lambda name: str(name).strip())
     # A column without a name is a saved row index, or follows a trailing separator.

@@ -12,7 +12,7 @@ from onnx import numpy_helper
 from torch import Tensor, nn
 
 from standoff.errors import StandoffError, UnsupportedModelError
-from standoff.models.onnx_operators import OPERATORS
+from standoff.models.onnx_operators import OPERATORS, bounded
 
 MAX_NODES = 100_000
 
@@ -47,16 +47,17 @@ class OnnxModule(nn.Module):
         constants: dict[str, Tensor],
         source: str,
         result: str,
-        input_shape: tuple[int, ...] | None,
+        input_shape: tuple[int, ...] | None = None,
+        rigid_shape: tuple[int, ...] | None = None,
     ) -> None:
+        """A graph that works for one shape of batch only has that as its `rigid_shape`."""
         super().__init__()
-        self.nodes, self.source, self.result, self.input_shape = nodes, source, result, input_shape
-        # Where the graph works for one shape of input only, that shape.
-        self.rigid_shape: tuple[int, ...] | None = None
-        self.integers: dict[str, Tensor | None] = {"": None}  # "" is an input that was left out
+        self.nodes, self.source, self.result = nodes, source, result
+        self.input_shape, self.rigid_shape = input_shape, rigid_shape
+        self.integers: dict[str, Tensor | None] = {}
         self.weight_names: dict[str, str] = {}
         for name in dict.fromkeys([*(name for node in nodes for name in node.inputs), result]):
-            if name in constants and constants[name].is_floating_point():
+            if constants.get(name) is not None and constants[name].is_floating_point():
                 key = f"{name.replace('.', '_')}:{len(self.weight_names)}"
                 self.register_parameter(key, nn.Parameter(constants[name].contiguous(), False))
                 self.weight_names[name] = key
@@ -88,10 +89,10 @@ class OnnxModule(nn.Module):
         return "\n".join([*map(str, self.nodes), str(integers), self.result])
 
 
-def load_onnx(path: Path) -> OnnxModule:
+def load_onnx(path: Path, *, keep_softmax: bool = False) -> OnnxModule:
     try:
         model = onnx.load(path, format="protobuf")
-        return _convert(model)
+        return _convert(model, keep_softmax)
     except (DecodeError, onnx.checker.ValidationError) as error:
         raise StandoffError(f"{path} is not a usable ONNX file: {_first_line(error)}") from None
     except _FAILURES as error:
@@ -102,11 +103,12 @@ def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0]
 
 
-def _convert(model: onnx.ModelProto) -> OnnxModule:
+def _convert(model: onnx.ModelProto, keep_softmax: bool) -> OnnxModule:
     graph = model.graph
     if len(graph.node) > MAX_NODES:
         raise StandoffError(f"the model has more than {MAX_NODES:,} ONNX nodes")
-    constants = {tensor.name: _tensor(tensor) for tensor in graph.initializer}
+    constants: dict[str, Any] = {tensor.name: _tensor(tensor) for tensor in graph.initializer}
+    constants[""] = None  # the name of an input that is left out
     inputs = [value for value in graph.input if value.name not in constants]
     outputs = [value for value in graph.output if value.type.tensor_type.elem_type in _FLOATS]
     if len(inputs) != 1 or inputs[0].type.tensor_type.elem_type not in _FLOATS or not outputs:
@@ -119,33 +121,33 @@ def _convert(model: onnx.ModelProto) -> OnnxModule:
         default=0,
     )
 
-    nodes = []
-    for proto in _needed_nodes(graph, result):
-        node = _node(proto, opset)
-        if all(name in constants or not name for name in node.inputs):
-            values = {**constants, "": None}
-            node.run(values)
-            constants.update(
-                {name: value for name in node.outputs if (value := values.get(name)) is not None}
-            )
-        else:
-            nodes.append(node)
+    nodes = _fold_constants(
+        [_node(proto, opset) for proto in _needed_nodes(graph, result)], constants
+    )
+    if not (input_shape and all(input_shape)):
+        nodes = nodes if keep_softmax else _without_softmax(nodes, result, one_logit=False)
+        return OnnxModule(nodes, constants, source, result)
 
-    def assemble(nodes: list[Node]) -> OnnxModule:
-        known = input_shape if input_shape and all(input_shape) else None
-        return OnnxModule(nodes, constants, source, result, known)
-
-    module = assemble(nodes)
-    if module.input_shape is None:
-        return assemble(_without_softmax(nodes, result, one_logit=False))
     rigid_shape = (declared[0] or 1, *input_shape) if len(declared) > 1 else declared
-    module.rigid_shape = rigid_shape
-    probes = torch.rand(3, *input_shape, generator=torch.Generator().manual_seed(0))
-    nodes = _without_softmax(nodes, result, one_logit=module(probes[:1]).shape[1] == 1)
-    rigid = assemble(nodes)
-    rigid.rigid_shape = rigid_shape
-    batched = assemble([_any_batch(node, constants, rigid_shape[0]) for node in nodes])
+    rigid = OnnxModule(nodes, constants, source, result, input_shape, rigid_shape)
+    generator = torch.Generator().manual_seed(0)
+    probes = torch.rand(3, *bounded(rigid_shape)[-len(input_shape) :], generator=generator)
+    if not keep_softmax:
+        rigid.nodes = _without_softmax(nodes, result, one_logit=rigid(probes[:1]).shape[1] == 1)
+    nodes = [_any_batch(node, constants, rigid_shape[0]) for node in rigid.nodes]
+    batched = OnnxModule(nodes, constants, source, result, input_shape)
     return batched if _same_outputs(batched, rigid, probes) else rigid
+
+
+def _fold_constants(nodes: list[Node], constants: dict[str, Any]) -> list[Node]:
+    """Run the nodes that do not depend on the input now, and return the others."""
+    remaining = []
+    for node in nodes:
+        if all(name in constants for name in node.inputs):
+            node.run(constants)
+        else:
+            remaining.append(node)
+    return remaining
 
 
 def _needed_nodes(graph: onnx.GraphProto, result: str) -> list[onnx.NodeProto]:

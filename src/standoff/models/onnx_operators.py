@@ -32,7 +32,7 @@ def _ints(values: Ints | None) -> list[int]:
     return values.reshape(-1).tolist() if isinstance(values, Tensor) else list(values or ())
 
 
-def _bounded(shape: Sequence[int]) -> Sequence[int]:
+def bounded(shape: Sequence[int]) -> Sequence[int]:
     if math.prod(shape) > MAX_ELEMENTS:
         raise StandoffError(f"the model makes a tensor of more than {MAX_ELEMENTS:,} elements")
     return shape
@@ -128,7 +128,7 @@ def _pad(
     amounts, before, after = _ints(pads), [0] * x.ndim, [0] * x.ndim
     for k, axis in enumerate(_ints(axes) or range(x.ndim)):
         before[axis], after[axis] = amounts[k], amounts[k + len(amounts) // 2]
-    _bounded([sum(sizes) for sizes in zip(x.shape, before, after, strict=True)])
+    bounded([sum(sizes) for sizes in zip(x.shape, before, after, strict=True)])
     if mode == "constant":
         return onnx_windows.pad_last_axes(x, before, after, None if value is None else float(value))
     if any(before[:2] + after[:2]):
@@ -153,12 +153,12 @@ def _cast(x: Tensor, *, to: int, saturate: int = 1) -> Tensor:
 
 
 def _constant_of_shape(shape: Ints, *, value: Tensor | None = None) -> Tensor:
-    return (torch.zeros(()) if value is None else value.reshape(())).expand(_bounded(_ints(shape)))
+    return (torch.zeros(()) if value is None else value.reshape(())).expand(bounded(_ints(shape)))
 
 
 def _expand(x: Tensor, shape: Ints) -> Tensor:
     return x.expand(
-        _bounded(torch.broadcast_tensors(x, torch.empty(()).expand(_ints(shape)))[0].shape)
+        bounded(torch.broadcast_tensors(x, torch.empty(()).expand(_ints(shape)))[0].shape)
     )
 
 

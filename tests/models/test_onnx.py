@@ -1,0 +1,239 @@
+"""ONNX files, against onnxruntime."""
+
+import pickle
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from onnx import helper, numpy_helper
+from scipy.special import softmax
+
+from standoff.errors import StandoffError, UnsupportedModelError
+from standoff.models.fitting import fit_to_data
+from standoff.models.inspection import weights_fingerprint
+from standoff.models.loading import load_model
+from standoff.models.lowering import to_graph
+from standoff.models.saving import export_onnx
+
+RNG = np.random.default_rng(0)
+IMAGE = (4, 7, 6)
+
+
+def random(*shape):
+    return RNG.normal(size=shape).astype(np.float32)
+
+
+def step(operator, *operands, **attributes):
+    """A node whose first input is the last result. The operand "x" is the network's input."""
+    return operator, operands, attributes
+
+
+def write(path, steps, shape=IMAGE, batch="n", opset=19):
+    nodes, constants, last = [], [], "x"
+    for k, (operator, operands, attributes) in enumerate(steps):
+        names = [last]
+        for j, operand in enumerate(operands):
+            names.append(operand if isinstance(operand, str) else f"c{k}.{j}")
+            if not isinstance(operand, str):
+                constants.append(numpy_helper.from_array(np.asarray(operand), names[-1]))
+        last = f"v{k}"
+        nodes.append(helper.make_node(operator, names, [last], **attributes))
+    source = helper.make_tensor_value_info(
+        "x", onnx.TensorProto.FLOAT, [batch, *shape] if batch else shape
+    )
+    result = helper.make_tensor_value_info(last, onnx.TensorProto.FLOAT, None)
+    graph = helper.make_graph(nodes, "test", [source], [result], constants)
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9), path
+    )
+    return path
+
+
+def reference(path, x):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    session = onnxruntime.InferenceSession(path, options)
+    source = session.get_inputs()[0]
+    rows = [row[None] if len(source.shape) > 1 else row for row in x]
+    return np.stack([session.run(None, {source.name: row})[0].ravel() for row in rows])
+
+
+def assert_imports(path, exactly=True):
+    model = load_model(path)
+    x = random(5, *model.input_shape)
+    expected = reference(path, x)
+    close = pytest.approx(expected, abs=1e-5 * float(np.abs(expected).max()))
+    assert model(torch.from_numpy(x)).numpy() == close
+    if exactly:
+        assert to_graph(model, model.input_shape).logits(x) == close
+    return model
+
+
+POOL = {"kernel_shape": [3, 2], "strides": [2, 3]}
+FLAT = step("Flatten")
+PIECEWISE_LINEAR = {
+    "even kernel": [step("Conv", random(3, 4, 2, 4), random(3), strides=[2, 1]), step("Relu")],
+    "uneven pads": [step("Conv", random(3, 4, 3, 2), pads=[0, 1, 2, 0])],
+    "same upper": [step("Conv", random(3, 4, 2, 3), auto_pad="SAME_UPPER", strides=[2, 2])],
+    "same lower": [step("Conv", random(3, 4, 2, 3), auto_pad="SAME_LOWER", strides=[2, 2])],
+    "groups": [step("Conv", random(6, 2, 2, 2), group=2, dilations=[2, 3], pads=[1, 1, 1, 1])],
+    "transposed": [
+        step(
+            "ConvTranspose",
+            random(4, 2, 3, 2),
+            random(4),
+            group=2,
+            strides=[2, 1],
+            pads=[1, 0, 0, 1],
+        )
+    ],
+    "max ceil": [step("MaxPool", **POOL, ceil_mode=1, pads=[1, 1, 0, 0])],
+    "max ceil past the end": [step("MaxPool", kernel_shape=[2, 2], strides=[2, 3], ceil_mode=1)],
+    "max dilated": [step("Relu"), step("MaxPool", **POOL, dilations=[2, 2], pads=[1, 1, 1, 0])],
+    "max same": [step("MaxPool", kernel_shape=[2, 3], auto_pad="SAME_LOWER")],
+    **{
+        f"average ceil={ceil} pad={pad}": [
+            step("AveragePool", **POOL, ceil_mode=ceil, count_include_pad=pad, pads=[1, 1, 0, 0])
+        ]
+        for ceil in (0, 1)
+        for pad in (0, 1)
+    },
+    "global pools": [step("GlobalMaxPool"), step("Add", "x"), step("GlobalAveragePool")],
+    "gemm": [FLAT, step("Gemm", random(168, 168), random(168), transB=1, alpha=0.5, beta=-2.0)],
+    "matmul": [step("MatMul", random(6, 6)), step("Add", random(6))],
+    "normalisation": [step("Sub", random(4, 1, 1)), step("Div", 3 + random(1, 4, 1, 1) ** 2)],
+    "batch norm": [step("BatchNormalization", *random(3, 4), random(4) ** 2, epsilon=0.1)],
+    "dropout": [step("Dropout", np.float32(0.5)), step("Neg")],
+    "leaky": [step("LeakyRelu", alpha=0.2), step("PRelu", random(4, 1, 1)), step("Abs")],
+    "clips": [step("Clip", np.float32(-0.5), np.float32(1)), step("Clip", "", np.float32(0.7))],
+    "hard sigmoid": [step("HardSigmoid")],
+    "branches": [
+        step("Relu"),
+        step("Sum", "x", "x"),
+        step("Min", "x"),
+        step("Concat", "x", axis=2),
+    ],
+    "nhwc": [step("Transpose", perm=[0, 3, 1, 2]), step("Conv", random(2, 6, 2, 2))],
+    "pads": [
+        step("Pad", [0, 1, 0, 2, 0, 0, 1, -1], np.float32(2)),
+        step("Pad", [0, 0, 1, 2] * 2, mode="reflect"),
+    ],
+    "slices": [step("Slice", [1, -1], [99, -99], [1, 3], [2, -2]), step("Gather", [2, -1], axis=2)],
+    "reductions": [
+        step("ReduceMax", [3], keepdims=0),
+        step("ReduceMean", [1]),
+        step("Squeeze", [1]),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", PIECEWISE_LINEAR)
+def test_operators(tmp_path, name):
+    assert_imports(write(tmp_path / "m.onnx", [*PIECEWISE_LINEAR[name], FLAT]))
+
+
+def test_old_operator_set(tmp_path):
+    steps = [
+        step("Pad", pads=[0, 0, 1, 0, 0, 0, 0, 1], value=1.0),
+        step("Clip", min=-1.0),
+        step("Slice", starts=[1], ends=[3], axes=[1]),
+        step("Unsqueeze", axes=[1]),
+        FLAT,
+    ]
+    assert_imports(write(tmp_path / "m.onnx", steps, opset=9))
+
+
+@pytest.mark.parametrize(("batch", "shape"), [(1, [1, -1]), (1, [1, 168]), (1, [-1]), (1, [4, 42])])
+def test_fixed_batch_size(tmp_path, batch, shape):
+    steps = [step("Reshape", shape), step("MatMul", random(42 if shape[0] == 4 else 168, 3))]
+    assert_imports(write(tmp_path / "m.onnx", steps, batch=batch))
+
+
+def test_no_batch_axis(tmp_path):
+    assert_imports(write(tmp_path / "m.onnx", [step("MatMul", random(3, 3))], (3,), batch=None))
+
+
+def test_trailing_softmax_gives_way_to_logits(tmp_path):
+    path = write(tmp_path / "m.onnx", [FLAT, step("Softmax"), step("Identity")])
+    x = random(2, *IMAGE)
+    assert softmax(to_graph(load_model(path), IMAGE).logits(x), 1) == pytest.approx(
+        reference(path, x), abs=1e-6
+    )
+
+
+def test_one_probability_becomes_two_logits(tmp_path):
+    path = write(tmp_path / "m.onnx", [step("MatMul", random(3, 1)), step("Sigmoid")], (3,))
+    x = random(9, 3)
+    logits = to_graph(fit_to_data(load_model(path), (3,)), (3,)).logits(x)
+    assert softmax(logits, 1)[:, 1:] == pytest.approx(reference(path, x), abs=1e-6)
+
+
+@pytest.mark.parametrize("operator", ["Gelu", "Sigmoid", "Tanh", "Elu", "Softplus", "HardSwish"])
+def test_smooth_operators_are_for_attacks_only(tmp_path, operator):
+    model = assert_imports(write(tmp_path / "m.onnx", [step(operator), FLAT], opset=20), False)
+    x = torch.rand(2, *IMAGE, requires_grad=True)
+    assert torch.autograd.grad(model(x).sum(), x)[0].abs().min() > 0
+    with pytest.raises(UnsupportedModelError, match=f"(?i){operator}.*`attack`"):
+        to_graph(model, IMAGE)
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (step("Floor"), "operator Floor"),
+        (step("Relu", slope=2), "attribute slope of Relu"),
+        (step("AveragePool", **POOL, dilations=[2, 1]), "dilations of AveragePool"),
+        (step("Mul", random(6) * np.float32("nan")), "NaN"),
+        (step("MatMul", random(5, 5)), "not a valid network"),
+        (step("Expand", [10**6, 10**6, 1, 1, 1, 1]), "more than"),
+    ],
+)
+def test_refused_by_name(tmp_path, bad, cause):
+    with pytest.raises(StandoffError, match=cause):
+        load_model(write(tmp_path / "m.onnx", [bad, FLAT]))
+
+
+@pytest.mark.parametrize("kept", [0, 5000])
+def test_truncated_file(tmp_path, networks, kept):
+    (tmp_path / "m.onnx").write_bytes((networks / "mnist-b-standard.onnx").read_bytes()[:kept])
+    with pytest.raises(StandoffError, match=r"m\.onnx is not a"):
+        load_model(tmp_path / "m.onnx")
+
+
+def test_external_data_must_lie_in_the_models_folder(tmp_path, networks):
+    inner = tmp_path / "inner"
+    inner.mkdir()
+    model = onnx.load(networks / "mnist-b-standard.onnx")
+    onnx.save(model, inner / "m.onnx", save_as_external_data=True, location="weights")
+    assert_imports(inner / "m.onnx")
+    (inner / "weights").rename(tmp_path / "weights")
+    for tensor in model.graph.initializer:
+        for entry in tensor.external_data:
+            entry.value = entry.value.replace("weights", "../weights")
+    (inner / "m.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(StandoffError, match="outside"):
+        load_model(inner / "m.onnx")
+
+
+def test_outside_networks(shared):
+    paths = sorted((shared / "outside/networks").glob("*.onnx"))
+    assert len(paths) == 6
+    for path in paths:
+        assert assert_imports(path).rigid_shape is None
+
+
+def test_module_can_be_pickled_and_exported(tmp_path, networks):
+    model = load_model(networks / "cifar10-c-standard.onnx")
+    assert weights_fingerprint(pickle.loads(pickle.dumps(model))) == weights_fingerprint(model)
+    export_onnx(model, tmp_path / "again.onnx")
+    x = random(2, 3, 32, 32)
+    assert reference(tmp_path / "again.onnx", x) == pytest.approx(
+        model(torch.from_numpy(x)).numpy(), abs=1e-4
+    )
+
+
+def test_fingerprint_covers_attributes(tmp_path):
+    paths = [write(tmp_path / f"{k}.onnx", [step("LeakyRelu", alpha=k / 9), FLAT]) for k in (1, 2)]
+    assert len({weights_fingerprint(load_model(path)) for path in paths}) == 2
