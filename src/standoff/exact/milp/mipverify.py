@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # NumPy loads OpenSSL, so it has to wait for Julia
     from standoff.exact.milp.job import Job, Report
 
 _PACKAGE = Path(__file__).parents[2]
-_PROJECTS = (_PACKAGE / "_workflow/envs/julia", _PACKAGE.parents[1] / "envs/julia")
+_PROJECTS = (_PACKAGE / "bundle/envs/julia", _PACKAGE.parents[1] / "envs/julia")
 
 
 def start(optimizer: str) -> Callable[..., None]:
