@@ -43,7 +43,7 @@ def run(batch: Batch, spec: AdverTorch) -> None:
 
 
 def import_attacks() -> Any:
-    """AdverTorch 0.2.3 wants a function that torch has dropped, and torchvision for its defences."""
+    """AdverTorch wants a function that torch has dropped, and torchvision for its defences."""
     gradcheck = importlib.import_module("torch.autograd.gradcheck")
     vars(gradcheck).setdefault("zero_gradients", _zero_gradients)
     placeholder = ModuleType("advertorch.defenses")

@@ -24,6 +24,7 @@ from standoff.attacks.specs import AttackSpec, Norm
 from standoff.attacks.start import start_batch
 from standoff.attacks.witness import confirm, placed_for
 from standoff.data.domain import UNIT_BOX, Domain
+from standoff.errors import StandoffError
 from standoff.models.fitting import fit_to_data
 
 # Features in one batch: on a CPU the attacks' state should stay in the cache.
@@ -82,10 +83,10 @@ def attack(
     """
     with torch.inference_mode(False):
         model = _working_model(model, device)
-        inputs = placed_for(model, torch.as_tensor(x)).to(device)
+        inputs = placed_for(model, x).to(device)
     places = list(range(len(inputs))) if indices is None else torch.as_tensor(indices).tolist()
     check_arguments(inputs, norm, seed, places, batch_size)
-    model = fit_to_data(model, tuple(inputs.shape[1:]))
+    model = _sparing_inputs(fit_to_data(model, tuple(inputs.shape[1:])), inputs[:1])
     if not isinstance(pool, Pool):
         pool = load_pool(pool, shape=inputs.shape[1:])
     domain = domain if isinstance(domain, Domain) else Domain(*domain)
@@ -100,7 +101,7 @@ def attack(
             salt = zlib.crc32(f"{spec.module} {spec.seed}".encode())
             seeded = replace(everything, seeds=input_seeds(seed, salt, places).to(inputs.device))
             parts = []
-            for rows in everything.rows.split(size):
+            for rows in everything.rows.split(batch_size or -(-size // spec.breadth)):
                 parts.append(_run(seeded.take(rows), attackable[rows], spec))
                 if progress:
                     progress(len(rows))
@@ -110,11 +111,28 @@ def attack(
 
 def _working_model(model: nn.Module, device: str | torch.device | None) -> nn.Module:
     """The model itself, or a copy where it must move or was made under `inference_mode`."""
-    wanted = None if device is None else torch.empty(0, device=device).device
+    try:
+        wanted = None if device is None else torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).partition("\n")[0]
+        raise StandoffError(f"cannot use the device {str(device)!r}: {cause}") from None
     tensors = chain(model.parameters(), model.buffers())
     if any(tensor.is_inference() or wanted not in (None, tensor.device) for tensor in tensors):
         return copy.deepcopy(model).to(wanted)
     return model
+
+
+def _sparing_inputs(model: nn.Module, sample: Tensor) -> nn.Module:
+    """A model that changes its input in place, as `x -= mean` does, is given copies."""
+    with differentiating(model), torch.no_grad():
+        probe = sample.clone()
+        model(probe)
+    return nn.Sequential(_Copy(), model) if probe._version else model
+
+
+class _Copy(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.clone()
 
 
 def _run(batch: Batch, attackable: Tensor, spec: AttackSpec) -> Outcome:

@@ -64,7 +64,7 @@ class Batch:
         return 4 if self.x.is_cpu else 16
 
     def clip(self, points: Tensor) -> Tensor:
-        return points.clamp(self.low, self.high)
+        return points.clamp(min=self.low).clamp_(max=self.high)
 
     def noise(self, first: int, count: int) -> Tensor:
         """Each input's own points of the unit ball, numbered from `first`."""

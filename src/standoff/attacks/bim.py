@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from standoff.attacks.batch import Batch
-from standoff.attacks.norms import project, steepest
+from standoff.attacks.norms import confine_, project, steepest
 from standoff.attacks.search import search_radius
 from standoff.attacks.specs import Bim
 
@@ -31,7 +31,7 @@ def ascend(batch: Batch, points: Tensor, radius: Tensor, steps: int, step_size: 
         points = torch.addcmul(points, steepest(gradient, batch.norm), stride)
         if not linf:
             points = batch.x + project(points - batch.x, radius, batch.norm)
-        points.clamp_(floor, ceiling)
+        confine_(points, floor, ceiling)
         if step % batch.poll == 0:
             # Each point decides the next, so after a repeat there is nothing new to see.
             going = (~finished & ((points - earlier).abs_().amax(1) > 0)).nonzero()[:, 0]

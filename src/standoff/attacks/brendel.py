@@ -76,7 +76,7 @@ def _blend(batch: Batch, steps: int) -> None:
 
 
 class _SafeSolver:
-    """Foolbox's solver for one step. Alone, it never returns from a gradient that is NaN or tiny."""
+    """Foolbox's solver for one step. Alone, it may loop for ever on a NaN or tiny gradient."""
 
     def __init__(self, solver: Any) -> None:
         self._solver = solver

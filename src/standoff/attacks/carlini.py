@@ -5,6 +5,7 @@ import math
 import torch
 
 from standoff.attacks.batch import Batch, difference_weights
+from standoff.attacks.norms import confine_
 from standoff.attacks.specs import Carlini, Foolbox
 from standoff.attacks.witness import pull_back
 
@@ -37,7 +38,7 @@ def _shrink_threshold(batch: Batch, spec: Carlini) -> None:
     while len(batch):
         for _ in range(batch.poll):
             squashed = variable.tanh()
-            points = torch.addcmul(centre, squashed, half).clamp_(batch.low, batch.high)
+            points = confine_(torch.addcmul(centre, squashed, half), batch.low, batch.high)
             logits, success = batch.evaluate(points.requires_grad_())
             doublings = (age // spec.steps).clamp_(max=constants - 1)
             constant = spec.first_constant * doublings.to(tau.dtype).exp2()

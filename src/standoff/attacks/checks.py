@@ -77,7 +77,8 @@ def _warn_near_chance(batch: Batch, labels: Tensor) -> None:
     accuracy = float((batch.prediction == labels).double().mean())
     chance = 1 / batch.logits.shape[1]
     standard_error = math.sqrt(chance * (1 - chance) / len(batch))
-    if len(batch) >= _FEWEST_LABELS and accuracy <= chance + max(standard_error, chance / 10):
+    luck = min(max(2 * standard_error, 0.02), (1 - chance) / 4)
+    if len(batch) >= _FEWEST_LABELS and accuracy <= chance + luck:
         _warn(
             f"accuracy is {accuracy:.0%}, where chance gives {chance:.0%}; "
             "check the data's scale, layout and labels"

@@ -1,6 +1,5 @@
 """A user's own attack, named as `module:callable`. docs/attacks.md gives its signature."""
 
-import importlib
 import inspect
 import sys
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from standoff.attacks.batch import Batch
 from standoff.attacks.external import Watched, run_external, shaped
 from standoff.attacks.specs import Custom
 from standoff.errors import StandoffError
+from standoff.models.importing import import_source
 
 
 def run(batch: Batch, spec: Custom) -> None:
@@ -38,16 +38,17 @@ def run(batch: Batch, spec: Custom) -> None:
 
 def _load(spec: Custom) -> Callable[..., Tensor]:
     module, _, attribute = spec.name.partition(":")
-    root = str(spec.source.parents[module.count(".") + (spec.source.stem == "__init__")])
-    if root not in sys.path:
-        sys.path.append(root)
     try:
-        loaded = importlib.import_module(module)
+        if module.endswith(".py") or module == spec.source.stem:
+            loaded = import_source(str(spec.source))
+        else:  # in a package, which a worker in another folder would not find by itself
+            root = spec.source.parents[module.count(".") + (spec.source.stem == "__init__")]
+            if str(root) not in sys.path:
+                sys.path.append(str(root))
+            loaded = import_source(module)
         function = reduce(getattr, attribute.split("."), loaded)
     except Exception as error:
         raise StandoffError(f"cannot load {spec.name}: {type(error).__name__}: {error}") from error
-    if not (loaded.__file__ and spec.source.samefile(loaded.__file__)):
-        raise StandoffError(f"rename {spec.source}: another module is already called {module!r}")
     if not callable(function):
         raise StandoffError(f"{spec.name} is not callable")
     return function

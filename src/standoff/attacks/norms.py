@@ -25,6 +25,11 @@ def steepest(gradient: Tensor, norm: Norm) -> Tensor:
     return (gradient / measure(gradient, "l2")[..., None]).nan_to_num_(0, 0, 0)
 
 
+def confine_(points: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Clamp in place. One end at a time is vectorised on a CPU, and both at once are not."""
+    return points.clamp_(min=low).clamp_(max=high)
+
+
 def project(difference: Tensor, radius: Tensor | float, norm: Norm) -> Tensor:
     """The nearest point of the ball. A tensor of radii has a last axis of length 1."""
     if norm == "linf":
@@ -34,7 +39,7 @@ def project(difference: Tensor, radius: Tensor | float, norm: Norm) -> Tensor:
 
 
 def into_ball(uniform: Tensor, norm: Norm) -> Tensor:
-    """Turn draws from [-1, 1], `extra_draws` more than the features, into points of the unit ball."""
+    """Points of the unit ball from draws in [-1, 1], `extra_draws` more than the features."""
     if norm == "linf":
         return uniform
     # A point on a sphere of two more dimensions, less those two, is uniform in the ball.

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from standoff.attacks.batch import Batch
 from standoff.attacks.bim import ascend
-from standoff.attacks.norms import extra_draws, into_ball, project, steepest
+from standoff.attacks.norms import confine_, extra_draws, into_ball, project, steepest
 from standoff.attacks.search import search_radius
 from standoff.attacks.specs import Norm, Pgd
 from standoff.attacks.witness import pull_back
@@ -50,7 +50,7 @@ def perturb(
     if random_start:
         size = (len(x), x[0].numel() + extra_draws(norm))
         uniform = x.new_empty(size).uniform_(-1, 1, generator=generator)
-        points = (x + epsilon * into_ball(uniform, norm).reshape(x.shape)).clamp_(floor, ceiling)
+        points = confine_(x + epsilon * into_ball(uniform, norm).reshape(x.shape), floor, ceiling)
     for _ in range(steps):
         with torch.enable_grad():
             variable = points.detach().requires_grad_()
@@ -60,5 +60,5 @@ def perturb(
         points = points.add(direction, alpha=step_size)
         if norm != "linf":
             points = x + project((points - x).flatten(1), epsilon, norm).view(x.shape)
-        points.clamp_(floor, ceiling)
+        confine_(points, floor, ceiling)
     return points

@@ -171,6 +171,11 @@ def _attack(name: str, entry: object, folder: Path) -> AttackSpec:
 
 def _locate(module: str, folder: Path) -> Path:
     """A module's file, beside the pool, in the working folder or installed. Imports nothing."""
+    if module.endswith(".py"):
+        for path in (folder / module, Path.cwd() / module):
+            if path.is_file():
+                return path
+        raise StandoffError(f"no file {module!r} beside the pool or in this folder")
     top, *inner = module.split(".")
     found = None
     if top.isidentifier():

@@ -1,5 +1,7 @@
 """The closest adversarial point that an attack has seen for each input, and what it cost."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -44,7 +46,7 @@ class Record:
             for mark, distance in zip(_MARKS, seen, strict=False):
                 if distance < (trace[-1][1] if trace else torch.inf):
                     trace.append((min(mark, calls), distance))
-            if trace and floor == floor:
+            if trace and not math.isnan(floor):
                 earlier = [step for step in trace[:-1] if step[1] > floor]
                 traces.append([*earlier, (trace[-1][0], floor)])
             else:

@@ -25,6 +25,7 @@ _RESTART_STEPS = 38
 _RESTART_HEATS = (3.5, 2.5, 1.5)
 _COOLED = 0.75  # the share of a descent after which gradients are true
 _LANDING_STEPS = 3  # at the end of a descent, these only move the radius
+_LOOK_EVERY = 4
 _STRETCHES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1)
 # For the checks before and after the attack, the smoothing's first pass and the stretches.
 _RESERVED_CALLS = 20
@@ -117,11 +118,14 @@ def _descend(
         heat = descent.heat * (1 - done / _COOLED)
         with smoothing.at(heat) if heat > 0 else nullcontext():
             logits = batch.forward(points.requires_grad_())
-        batch.observe(points.detach(), logits.detach())
+        if heat > 0 and step % _LOOK_EVERY:  # a hot point is seldom the closest, and looking costs
+            batch.record.charge(batch.rows, descent.tries)
+        else:
+            batch.observe(points.detach(), logits.detach())
         weights = difference_weights(
             logits, *(pair if batch.target is None else batch.contest(logits))
         )
-        gradient = pull_back(logits, points, weights).nan_to_num(0, 0, 0)
+        gradient = pull_back(logits, points, weights).contiguous().nan_to_num_(0, 0, 0)
         shortfall = 1.5 * batch.clearance[:, None] - (logits.detach() * weights).nansum(-1)
 
         delta = points.detach() - x

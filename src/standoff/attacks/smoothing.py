@@ -2,7 +2,7 @@
 
 A true gradient ignores a unit that is off, though a small move would switch it on. Here the forward
 pass is unchanged, and the backward pass takes a ramp, `1/2 + z / width + noise` cut to [0, 1], for
-the ReLU's derivative. The noise lets a descent try units both on and off, as in simulated annealing.
+the ReLU's derivative. The noise lets a descent try units both on and off.
 """
 
 from collections.abc import Callable

@@ -41,6 +41,7 @@ class AttackSpec(_Parameters):
     # Raise an attack's version when its results may change: stored results carry it.
     version: ClassVar[int] = 1
     module: ClassVar[str]  # in this package; it has `run(batch, spec)`
+    breadth: ClassVar[int] = 1  # its batches are this many times smaller than the default
     seed: Count = 0  # tells restarts of one attack apart
 
 
@@ -103,6 +104,7 @@ class Brendel(AttackSpec):
 
 class Smoothed(AttackSpec):
     module = "smoothed"
+    breadth = 3
     calls: Annotated[int, Field(ge=100, le=1_000_000)] = 1000
     smoothing: Annotated[float, _Number, Field(ge=0)] = 1.0  # 0 gives true gradients
 

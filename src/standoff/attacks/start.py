@@ -31,7 +31,8 @@ def start_batch(
     widths = (high - low)[high > low]
     if not len(widths):
         raise StandoffError("the domain is a single point")
-    logits = torch.cat([_logits(model, part) for part in x.split(size)])
+    with torch.no_grad():
+        logits = torch.cat([model(part) for part in x.split(size)])
     prediction = logits.argmax(1)
     wanted = None if target is None else _targets(target, x, logits.shape[1])
     rows = torch.arange(len(x), device=x.device)
@@ -57,26 +58,6 @@ def start_batch(
     )
     attackable = batch.clearance.isfinite() & batch.x.isfinite().all(1)
     return batch, attackable if wanted is None else attackable & (wanted != prediction)
-
-
-def _logits(model: nn.Module, x: Tensor) -> Tensor:
-    try:
-        with torch.no_grad():
-            logits = model(x.clone())
-    except torch.OutOfMemoryError:
-        raise
-    except (RuntimeError, ValueError) as error:
-        cause = str(error).partition("\n")[0]
-        message = f"the model fails on inputs of shape {tuple(x.shape[1:])}: {cause}"
-        raise StandoffError(message) from error
-    if not isinstance(logits, Tensor):
-        raise StandoffError(f"the model returns a {type(logits).__name__}, not a tensor of logits")
-    if logits.ndim != 2 or len(logits) != len(x) or logits.shape[1] < 2:
-        raise StandoffError(
-            f"the model returns shape {tuple(logits.shape)} for {len(x)} inputs; "
-            "it needs one logit for each of at least two classes"
-        )
-    return logits
 
 
 def _targets(target: int | Sequence[int] | Tensor, x: Tensor, classes: int) -> Tensor:

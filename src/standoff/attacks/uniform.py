@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from standoff.attacks.batch import Batch
+from standoff.attacks.norms import confine_
 from standoff.attacks.search import search_radius
 from standoff.attacks.specs import Uniform
 
@@ -13,7 +14,7 @@ def run(batch: Batch, spec: Uniform) -> None:
         for drawn in range(0, spec.draws, batch.poll):
             noise = batch.noise(turn * spec.draws + drawn, min(batch.poll, spec.draws - drawn))
             points = torch.addcmul(batch.x[:, None], noise, radius[:, None])
-            failed = ~batch.evaluate(points.clamp_(batch.low, batch.high))[1].any(1)
+            failed = ~batch.evaluate(confine_(points, batch.low, batch.high))[1].any(1)
             if not failed.all():
                 batch, radius = batch.take(failed), radius[failed]
             if not len(batch):

@@ -1,12 +1,12 @@
 """The one test of whether a point really changes the prediction."""
 
-from itertools import chain
-
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from standoff.attacks.modes import differentiating
+from standoff.models.inspection import like_weights
 
 # Rounding moves a lead in proportion to the logits, and to the terms that cancel within them.
 _PER_LOGIT = 2e-6
@@ -21,7 +21,7 @@ def confirm(
 ) -> Tensor:
     """Which candidates get another class (or `target`) by a lead that rounding cannot undo."""
     with differentiating(model):
-        points = placed_for(model, torch.as_tensor(candidates))
+        points = placed_for(model, candidates)
         original = per_input(prediction, points)
         wanted = None if target is None else per_input(target, points)
         lead, rounding = lead_and_rounding(model, points, original, wanted)
@@ -41,7 +41,7 @@ def lead_and_rounding(
 ) -> tuple[Tensor, Tensor]:
     """How far the wanted class is ahead, and how much of that another evaluator could take away."""
     points = points.detach().requires_grad_()
-    logits = model(points)
+    logits = model(points.clone())  # a model may change its input in place
     ahead, behind = (logits.gather(1, side)[:, 0] for side in contest(logits, prediction, target))
     lead = ahead - behind
     gradient = pull_back(lead, points, torch.ones_like(lead))
@@ -60,13 +60,18 @@ def pull_back(outputs: Tensor, inputs: Tensor, weights: Tensor, *, again: bool =
     )[0]
 
 
-def placed_for(model: nn.Module, x: Tensor) -> Tensor:
+def placed_for(model: nn.Module, x: Tensor | ArrayLike) -> Tensor:
     """A copy of `x` in the model's precision and on its device."""
-    for tensor in chain(model.parameters(), model.buffers()):
-        if tensor.is_floating_point():
-            return x.detach().to(tensor.device, tensor.dtype, copy=True)
-    return x.detach().to(x.dtype if x.is_floating_point() else torch.float32, copy=True)
+    copy = _as_tensor(x)
+    return like_weights(model, copy if copy.is_floating_point() else copy.float())
 
 
 def per_input(classes: Tensor | ArrayLike, x: Tensor) -> Tensor:
-    return torch.as_tensor(classes).to(x.device, torch.int64).expand(len(x)).clone()
+    return _as_tensor(classes).to(x.device, torch.int64).expand(len(x))
+
+
+def _as_tensor(values: Tensor | ArrayLike) -> Tensor:
+    """Always a copy: an array may be read-only, and a tensor may come from `inference_mode`."""
+    if isinstance(values, Tensor):
+        return values.detach().clone(memory_format=torch.contiguous_format)
+    return torch.from_numpy(np.array(values, order="C"))
