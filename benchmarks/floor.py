@@ -84,7 +84,7 @@ LARGE = {
     ),
     "20,000 a class, L2, whole curve": (halves, {"per_class": 20_000}),
     "20,000 a class, L∞, whole curve": (halves, {"per_class": 20_000, "norm": "linf"}),
-    "60,000 in ten classes, L2 up to 3": (np.asarray, {"max_budget": 3}),
+    "60,000 in ten classes, L2 up to 3": (np.asarray, {"budgets": PAPER_BUDGETS["l2"][:13]}),
 }
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog
@@ -129,6 +130,9 @@ def test_curve_and_budgets_agree_with_scipy(norm, counts, small_memory, monkeypa
     budgets = [0.2, 0, 5, 0.05, 0.2, 0.1]
     truth = [scipy_loss(apart <= 2 * budget, y) for budget in budgets]
     assert floor(x, y, norm=norm, budgets=budgets).loss.tolist() == truth
+    nearest = np.sort(apart[y[:, None] < y])[:20]
+    assert [apart[pair.first, pair.second] for pair in curve.closest] == nearest.tolist()
+    assert [2 * pair.budget for pair in curve.closest] == pytest.approx(nearest)
     cut = floor(x, y, norm=norm, max_budget=0.1)
     assert cut.budget.tolist() == curve.budget[curve.budget <= 0.1].tolist()
 
@@ -211,8 +215,12 @@ def test_takes_the_first_points_of_the_named_classes():
     assert found.certificates[1].pairs.tolist() == [[2, 0]]
 
 
+def test_a_curve_that_ends_before_the_first_conflict_is_zero():
+    found = floor([0, 1], [0, 1], max_budget=0.4)
+    assert (found.budget.tolist(), found.loss.tolist(), found.closest) == ([0], [0], ())
+
+
 def test_takes_tensors():
-    torch = pytest.importorskip("torch")
     x = torch.tensor([[0.2], [0.8]], requires_grad=True)
     found = floor(x, torch.tensor([0, 1]), budgets=torch.tensor([0.29, 0.3]))
     assert found.loss.tolist() == [0, 0.5]

@@ -10,6 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from standoff.analysis import style
 
 NORM_NAMES = {"l1": "L1", "l2": "L2", "linf": "L∞", "matching": "matching-norm"}
+_VISIBLE = 0.005
 
 
 def floor_label(optimal: bool) -> str:
@@ -55,7 +56,7 @@ def _draw_network(axes: Axes, runs: pd.DataFrame, name: str, colour: str) -> Non
         markevery=converged.tolist(),
         label=f"Network {name}, PGD",
     )
-    if runs["missed"].any():
+    if (runs["loss_with_midpoints"] - runs["attacked_loss"]).max() > _VISIBLE:
         look = {"color": colour, "linestyle": ":", "label": f"Network {name}, PGD and midpoints"}
         axes.plot("budget", "loss_with_midpoints", data=runs, **look)
     if runs["exact_high"].notna().any():

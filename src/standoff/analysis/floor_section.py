@@ -131,7 +131,7 @@ def _add_pictures(
     pairs = [
         Card(
             f"Points {row['first']} and {row['second']} conflict from budget "
-            f"{number(row['distance'] / 2)}",
+            f"{number(row['budget'])}",
             pictures(
                 {
                     f"class {row['first_label']}": first,

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +13,21 @@ from standoff.floor.budgets import Budget, read_budget, read_budgets
 from standoff.floor.certificate import Certificate, certify
 from standoff.floor.edges import Keys, sorted_bands
 from standoff.floor.matching import Matching
-from standoff.floor.points import choose_points
+from standoff.floor.points import Points, choose_points
 from standoff.floor.rulers import Norm, make_ruler
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_CLOSEST = 20
+
+
+class Conflict(NamedTuple):
+    """Two points, by their place in the data, and the budget from which they conflict."""
+
+    first: int
+    second: int
+    budget: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +41,7 @@ class FloorResult:
     classes: tuple[Any, ...]
     counts: tuple[int, ...]
     certificates: tuple[Certificate, ...] = ()  # on request, one a budget
+    closest: tuple[Conflict, ...] = ()  # with the whole curve, its first conflicts
 
     @property
     def loss(self) -> NDArray[np.float64]:
@@ -88,46 +100,61 @@ def floor(
     end = None if max_budget is None else read_budget(max_budget)
 
     points = choose_points(x, y, classes, per_class)
-    keys = Keys(len(points))
-    ruler = make_ruler(points.features(), norm, keys.level_bits, wanted)
-    matching = Matching(points.counts, keys.index_bits)
-    certificates = {}
     if wanted is None:
-        top = 2**keys.level_bits - 1 if end is None else ruler.level_at(end)
-        steps = _trace(matching, sorted_bands(ruler, points.counts, keys, top)) >> keys.pair_bits
-        levels = np.union1d([0], steps).tolist()
-        found = [ruler.budget_at(level) for level in levels]
-        matched = np.searchsorted(steps, levels, side="right")
-    else:
-        levels = [ruler.level_at(budget) for budget in wanted]
-        found = [float(budget) for budget in wanted]
-        matched = np.full(len(levels), matching.largest)
-        # Where every pair conflicts, only a certificate needs a search.
-        searched = sorted({level for level in levels if certificate or level < ruler.top})
-        bands = sorted_bands(ruler, points.counts, keys, max(searched, default=0))
-        for level in _grow(matching, bands, keys, searched):
-            for row in np.flatnonzero(np.equal(levels, level)).tolist():
-                matched[row] = matching.size
-                if certificate:
-                    certificates[row] = certify(matching, points, found[row], norm)
+        return _whole_curve(points, norm, end)
+    return _at_budgets(points, norm, wanted, certificate)
+
+
+def _whole_curve(points: Points, norm: Norm, end: Fraction | None) -> FloorResult:
+    keys = Keys(len(points))
+    ruler = make_ruler(points.features(), norm, keys.level_bits, None)
+    matching = Matching(points.counts, keys.index_bits)
+    top = 2**keys.level_bits - 1 if end is None else ruler.level_at(end)
+    steps: list[int] = []
+    closest: list[int] = []
+    for band in sorted_bands(ruler, points.counts, keys, top):
+        closest += band[: _CLOSEST - len(closest)].tolist()
+        steps += (matching.trace(band) >> keys.pair_bits).tolist()
+        if matching.complete:
+            break
+    levels = sorted({0, *steps})
     return FloorResult(
-        budget=np.array(found),
-        matched_pairs=matched / (2 if matching.doubled else 1),
+        budget=np.array([ruler.budget_at(level) for level in levels]),
+        matched_pairs=np.searchsorted(steps, levels, side="right") * matching.pair_weight,
+        norm=norm,
+        classes=points.classes,
+        counts=points.counts,
+        closest=tuple(
+            Conflict(int(points.index[first]), int(points.index[second]), ruler.budget_at(level))
+            for level, first, second in map(keys.split, closest)
+        ),
+    )
+
+
+def _at_budgets(
+    points: Points, norm: Norm, budgets: list[Fraction], certificate: bool
+) -> FloorResult:
+    keys = Keys(len(points))
+    ruler = make_ruler(points.features(), norm, keys.level_bits, budgets)
+    matching = Matching(points.counts, keys.index_bits)
+    levels = np.array([ruler.level_at(budget) for budget in budgets])
+    # Where every pair conflicts, only a certificate needs a search.
+    sizes = np.full(len(budgets), matching.largest)
+    searched = np.unique(levels if certificate else levels[levels < ruler.top]).tolist()
+    bands = sorted_bands(ruler, points.counts, keys, max(searched, default=0))
+    certificates = {}
+    for level in _grow(matching, bands, keys, searched):
+        sizes[levels == level] = matching.size
+        for row in np.flatnonzero((levels == level) & certificate):
+            certificates[row] = certify(matching, points, float(budgets[row]), norm)
+    return FloorResult(
+        budget=np.array(budgets, np.float64),
+        matched_pairs=sizes * matching.pair_weight,
         norm=norm,
         classes=points.classes,
         counts=points.counts,
         certificates=tuple(certificates[row] for row in sorted(certificates)),
     )
-
-
-def _trace(matching: Matching, bands: Iterator[NDArray[np.int64]]) -> NDArray[np.int64]:
-    """The key of the pair at each step of the curve."""
-    steps = []
-    for band in bands:
-        steps.append(matching.trace(band))
-        if matching.complete:
-            break
-    return np.concatenate(steps)
 
 
 def _grow(

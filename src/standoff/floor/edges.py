@@ -22,6 +22,10 @@ class Keys:
         self.pair_bits = 2 * self.index_bits
         self.level_bits = 63 - self.pair_bits
 
+    def split(self, key: int) -> tuple[int, int, int]:
+        level, pair = divmod(key, 1 << self.pair_bits)
+        return level, *divmod(pair, 1 << self.index_bits)
+
     def last_of(self, level: int) -> int:
         return ((level + 1) << self.pair_bits) - 1
 

@@ -14,6 +14,7 @@ class Matching:
 
     def __init__(self, counts: tuple[int, ...], index_bits: int) -> None:
         self.doubled = len(counts) > 2
+        self.pair_weight = 0.5 if self.doubled else 1.0
         left, right = (sum(counts), sum(counts)) if self.doubled else counts
         self._first_right = 0 if self.doubled else left
         self._index_bits = index_bits

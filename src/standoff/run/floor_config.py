@@ -37,7 +37,11 @@ class FloorNetworks(_Section):
     @field_validator("training", mode="before")
     @classmethod
     def _over_the_papers(cls, given: Any) -> Any:
-        return _PAPER_TRAINING | given if isinstance(given, dict) else given
+        if not isinstance(given, dict):
+            return given
+        if given.keys() & {"norm", "epsilon"}:
+            raise ValueError("`norm` and `epsilon` come from the curve's `norm` and `budgets`")
+        return _PAPER_TRAINING | given
 
 
 class FloorCurve(_Section):
@@ -98,7 +102,8 @@ class FloorConfig(_Section):
             if not (networks := curve.networks):
                 continue
             points = curve.model_dump(exclude={"networks", "budgets"})
-            method = networks.model_dump(exclude={"architectures", "budgets"})
+            method = networks.model_dump(exclude={"architectures", "budgets", "training"})
+            method |= networks.training.for_method("adversarial")
             for architecture in networks.architectures:
                 for budget in networks.budgets or curve.budgets or ():
                     settings = (points, method, architecture, budget, TRAINING_VERSION)

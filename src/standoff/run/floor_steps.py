@@ -32,12 +32,7 @@ def curve(job: Job, stem: str) -> None:
         x = x.astype(np.float32)  # such a domain counts in whole pixel values, and so do budgets
     budgets = wanted.budgets or []
     whole = floor(x, y, max_budget=max(budgets, default=None), **wanted.points)
-    # The matching of so few pairs holds the closest ones.
-    shown = whole.budget[np.searchsorted(whole.matched_pairs[:-1], _PAIRS_SHOWN)]
-    chosen = floor(x, y, budgets=[*budgets, shown], certificate=True, **wanted.points)
-
-    certificate = chosen.certificates[-1]
-    pairs = certificate.pairs[:_PAIRS_SHOWN]
+    closest = whole.closest[:_PAIRS_SHOWN]
     name = {"curve": planned.name}
     about = name | {
         "dataset": wanted.dataset,
@@ -50,15 +45,16 @@ def curve(job: Job, stem: str) -> None:
     tables = {
         "summary": [about],
         "curves": _rows(whole.table(), name),
-        "budgets": _rows(chosen.table()[:-1], name),
         "pairs": [
             name
-            | {"first": first, "second": second, "distance": distance}
-            | {"first_label": int(y[first]), "second_label": int(y[second])}
-            for (first, second), distance in zip(pairs.tolist(), certificate.distance, strict=False)
+            | pair._asdict()
+            | {"first_label": int(y[pair.first]), "second_label": int(y[pair.second])}
+            for pair in closest
         ],
     }
-    pictures = {"pairs": in_input_units(x[pairs]).astype(np.float32)}
+    if budgets:
+        tables["budgets"] = _rows(floor(x, y, budgets=budgets, **wanted.points).table(), name)
+    pictures = {"pairs": in_input_units(x[np.array([pair[:2] for pair in closest], int)])}
     write_floor(job.results / "floor" / "curves" / f"{stem}.npz", tables, pictures)
     job.log(f"the floor is {whole.loss[-1]:.2%} at budget {about['largest_budget']:.4g}")
 

@@ -136,7 +136,6 @@ def command(
             form=form or "corrected",
         )
 
-    write_table(answer.table, output)
     if certificate:
         import numpy as np
 
@@ -152,6 +151,7 @@ def command(
             style.settle(figure)
             figure.savefig(picture, format=plot.suffix[1:].lower(), dpi=150)
         write_atomically(plot, picture.getvalue())
+    write_table(answer.table, output)
 
 
 def _check_options(sources: list[str], given: dict[str, Any]) -> None:
