@@ -21,7 +21,7 @@ from standoff.training.settings import TrainingSettings, settings_for
 from standoff.training.stability import box_around, relu_bounds
 
 SCHEDULE = TrainingSettings(
-    epochs=15, batch_size=64, learning_rate=0.02, decay="cosine", pgd_steps=2
+    epochs=10, batch_size=32, learning_rate=0.03, decay="cosine", pgd_steps=3, ramp_epochs=1
 )
 INPUTS = 500
 

@@ -11,6 +11,9 @@ from standoff.training.loop import DivergedError, accuracy, train
 from standoff.training.settings import METHODS, TrainingSettings, settings_for
 from tests.training.helpers import IMAGE, Residual, blobs, convolutional, dense, quick, same_weights
 
+# Most of these runs are too short to learn anything.
+pytestmark = pytest.mark.filterwarnings("ignore:the trained model gives class")
+
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
@@ -137,6 +140,12 @@ def test_divergence_is_an_error_and_leaves_no_checkpoint(tmp_path):
     with pytest.raises(DivergedError, match="learning_rate"):
         train(dense, *blobs(), "standard", quick(learning_rate=1e30), checkpoint=tmp_path / "run")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_that_collapses_to_one_class_is_reported():
+    x, y = blobs()
+    with pytest.warns(StandoffWarning, match="class 0 to every input"):
+        train(dense, x, (y == 2).long(), "adversarial", quick(epsilon=1, epochs=10))
 
 
 def test_settings():

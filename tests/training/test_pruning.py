@@ -11,6 +11,9 @@ from standoff.training.loop import train
 from standoff.training.pruning import prune_units, prune_weights, weight_uses
 from tests.training.helpers import IMAGE, Residual, blobs, convolutional, quick
 
+# Most of these runs are too short to learn anything.
+pytestmark = pytest.mark.filterwarnings("ignore:the trained model gives class")
+
 
 def test_a_kernel_weight_counts_once_an_output_position():
     assert weight_uses(convolutional(), torch.rand(2, *IMAGE)) == [4 * 6, 2 * 3, 1]

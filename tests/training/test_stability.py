@@ -3,7 +3,6 @@ import torch
 from torch import nn
 
 from standoff.models.masking import ReplacingRelus
-from standoff.training import stability
 from standoff.training.loop import train
 from standoff.training.stability import Bounds, box_around, relu_bounds, stability_loss
 from tests.training.helpers import IMAGE, Residual, blobs, convolutional, dense, quick
@@ -18,16 +17,15 @@ def relu_inputs(model, x):
     return seen
 
 
-@pytest.mark.parametrize("limit", [0, stability.JACOBIAN_LIMIT])
+@pytest.mark.parametrize("improved", [False, True])
 @pytest.mark.parametrize("make", [convolutional, Residual])
-def test_bounds_hold_and_the_first_layer_comes_near_them(make, limit, monkeypatch):
-    monkeypatch.setattr(stability, "JACOBIAN_LIMIT", limit)
+def test_bounds_hold_and_the_first_layer_comes_near_them(make, improved):
     torch.manual_seed(0)
     model = make().eval()
     if make is Residual:
         model.norm.weight.data = torch.tensor([1.0, -2.0, 0.5])
     box = box_around(torch.rand(2, *IMAGE), 0.03, *UNIT)
-    bounds = relu_bounds(model, box)
+    bounds = relu_bounds(model, box, improved=improved)
     for row in range(2):
         corners = torch.where(torch.rand(2000, *IMAGE) < 0.5, box.lower[row], box.upper[row])
         inputs = relu_inputs(model, corners)
@@ -41,7 +39,8 @@ def test_weights_multiply_through_active_units_only():
     model[0].weight.data, model[0].bias.data = torch.ones(3, 1), torch.tensor([1.0, 1.0, -0.5])
     model[2].weight.data = torch.tensor([[3.0, -2.0, -4.0]])
     box = Bounds(torch.zeros(1, 1), torch.ones(1, 1))
-    # (3 - 2)(x + 1) - 4·[0, 0.5]; plain intervals would give [-3, 4].
+    assert [end.item() for end in relu_bounds(model, box, improved=False)[1]] == [-3, 4]
+    # (3 - 2)(x + 1) - 4·[0, 0.5]
     assert [end.item() for end in relu_bounds(model, box)[1]] == [-1, 2]
     expected = -torch.tanh(1 + torch.tensor([2, 2, -0.25, -2])).sum()
     assert stability_loss(model, box).item() == pytest.approx(expected.item())

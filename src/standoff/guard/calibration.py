@@ -107,6 +107,13 @@ class Calibration(BaseModel):
             cause = ": ".join([*map(str, first["loc"]), first["msg"]])
             raise StandoffError(f"{path} is not a file of `standoff calibrate`: {cause}") from None
 
+    def __str__(self) -> str:
+        shift = f" {'-' if self.intercept < 0 else '+'} {abs(self.intercept):.6g}"
+        return (
+            f"corrected distance = {self.slope:.6g} × h{shift if self.intercept else ''} "
+            f"({self.method}, alpha {self.alpha:g}, pool {self.pool}, {self.inputs} inputs)"
+        )
+
     def save(self, path: str | Path) -> None:
         write_atomically(Path(path), f"{self.model_dump_json(indent=2)}\n".encode())
 

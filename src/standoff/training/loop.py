@@ -3,6 +3,7 @@
 import hashlib
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from standoff.data.domain import UNIT_BOX, Domain
-from standoff.errors import StandoffError
+from standoff.errors import StandoffError, StandoffWarning
 from standoff.models.inspection import evaluating, weights_fingerprint
 from standoff.training.checkpoint import Checkpoint, Position
 from standoff.training.objective import Objective
@@ -101,6 +102,8 @@ def train(
             start = time.monotonic()
             model = _prune(objective, seed)
             position.seconds += time.monotonic() - start
+        if not stopped:
+            _warn_if_collapsed(model, objective.x, objective.y)
         model.zero_grad()
         return TrainingResult(model.cpu().eval(), not stopped, position.losses, position.seconds)
 
@@ -159,6 +162,19 @@ def _prune(objective: Objective, seed: int) -> nn.Module:
     pairs = zip(x.split(_EVALUATION_BATCH), y.split(_EVALUATION_BATCH), strict=True)
     attacked = (objective.attacked(inputs, labels, settings.epsilon) for inputs, labels in pairs)
     return prune_units(objective.model, attacked, settings.unit_threshold)
+
+
+def _warn_if_collapsed(model: nn.Module, x: Tensor, y: Tensor) -> None:
+    rows = torch.linspace(0, len(x) - 1, min(len(x), _EVALUATION_BATCH)).long()
+    with torch.no_grad():
+        predicted = model(x[rows]).argmax(1).unique()
+    if len(predicted) == 1 < len(y[rows].unique()):
+        warnings.warn(
+            f"the trained model gives class {predicted.item()} to every input tried: "
+            "use more epochs or ramp_epochs, or a lower learning_rate or epsilon",
+            StandoffWarning,
+            stacklevel=3,
+        )
 
 
 def _make_objective(

@@ -64,7 +64,8 @@ class Objective:
             for weight, uses in zip(weights_of(model), self._uses, strict=True):
                 loss = loss + settings.l1 * uses * weight.abs().sum()
             box = box_around(x, epsilon, self.low, self.high)
-            loss = loss + settings.stability * stability_loss(model, box)
+            improved = settings.intervals == "improved"
+            loss = loss + settings.stability * stability_loss(model, box, improved=improved)
         return loss
 
     def gradients(self, rows: Tensor, epsilon: float) -> tuple[Tensor, list[Tensor]]:

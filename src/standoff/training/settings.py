@@ -24,7 +24,7 @@ def _read_fraction(value: object) -> object:
 Length = Annotated[float, BeforeValidator(_read_fraction)]
 
 _ATTACK_KEYS = {"norm", "epsilon", "pgd_steps", "pgd_step_size", "ramp_epochs"}
-_RELU_KEYS = {"l1", "stability", "weight_threshold", "unit_threshold"}
+_RELU_KEYS = {"l1", "stability", "intervals", "weight_threshold", "unit_threshold"}
 
 
 class TrainingSettings(BaseModel):
@@ -49,6 +49,7 @@ class TrainingSettings(BaseModel):
 
     l1: float = Field(default=2e-5, ge=0)
     stability: float = Field(default=1.2e-4, ge=0)
+    intervals: Literal["improved", "plain"] = "improved"  # plain: looser past one layer, quicker
     weight_threshold: float = Field(default=1e-3, ge=0)
     unit_threshold: float = Field(default=0.9, gt=0.5, le=1)
 

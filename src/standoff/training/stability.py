@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from standoff.models.masking import ReplacingRelus
 
 # Past this many numbers in a layer's Jacobians, plain intervals have to do.
-JACOBIAN_LIMIT = 2**27
+_JACOBIAN_LIMIT = 2**27
 
 # By name, the position of the input; the weights follow it.
 _PRODUCTS = {"addmm": 1} | dict.fromkeys(
@@ -42,15 +42,15 @@ def box_around(x: Tensor, epsilon: float, low: Tensor, high: Tensor) -> Bounds:
     return Bounds(torch.maximum(x - epsilon, low), torch.minimum(x + epsilon, high))
 
 
-def stability_loss(model: nn.Module, box: Bounds) -> Tensor:
+def stability_loss(model: nn.Module, box: Bounds, *, improved: bool = True) -> Tensor:
     """The RS loss of Xiao et al. (2019): summed over units, averaged over the batch."""
     total = box.lower.new_zeros(())
-    for lower, upper in relu_bounds(model, box):
+    for lower, upper in relu_bounds(model, box, improved=improved):
         total = total - torch.tanh(1 + lower * upper).sum()
     return total / len(box.lower)
 
 
-def relu_bounds(model: nn.Module, box: Bounds) -> list[Bounds]:
+def relu_bounds(model: nn.Module, box: Bounds, *, improved: bool = True) -> list[Bounds]:
     """Bounds on each call of a ReLU, for a batch of boxes. The model must be in eval mode."""
     found: list[Bounds] = []
 
@@ -59,7 +59,8 @@ def relu_bounds(model: nn.Module, box: Bounds) -> list[Bounds]:
             return z.relu()  # of weights, say: no unit
         bounds = _unstack(z)
         sources = sum(earlier.lower.numel() for earlier in (box, *found))
-        if 0 < call == len(found) and bounds.lower[0].numel() * sources <= JACOBIAN_LIMIT:
+        affordable = bounds.lower[0].numel() * sources <= _JACOBIAN_LIMIT
+        if improved and affordable and 0 < call == len(found):
             radius = _radius_through_active_units(model, box, found)
             bounds = Bounds(bounds.centre - radius, bounds.centre + radius)
         found.append(bounds)

@@ -1,0 +1,91 @@
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from standoff.cli import options as opt
+from standoff.cli import stages
+from standoff.cli.output import check_output
+
+
+class MethodName(StrEnum):
+    conformal = "conformal"
+    quantile = "quantile"
+
+
+def command(
+    model: opt.ModelArgument,
+    data: opt.DataArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .json file to write.")],
+    indices: opt.Indices = None,
+    method: Annotated[
+        MethodName,
+        typer.Option(
+            case_sensitive=False,
+            help="conformal: split-conformal, with a guarantee; quantile: the paper's regression.",
+        ),
+    ] = MethodName.conformal,
+    alpha: Annotated[
+        float, typer.Option(help="How often the true distance may fall below the corrected one.")
+    ] = 0.05,
+    pool: opt.PoolOption = "fast",
+    solver: opt.Solver = opt.SolverName.native,
+    time_limit: opt.TimeLimit = 60.0,
+    workers: opt.Workers = 1,
+    store: opt.StoreOption = None,
+    split: opt.Split = opt.SplitName.test,
+    domain: opt.DomainOption = None,
+    label_column: opt.LabelColumn = None,
+    weights: opt.Weights = None,
+    seed: opt.Seed = 0,
+    ray: opt.Ray = None,
+) -> None:
+    """Fit the correction of a pool's distances that `guard --mode attack` can apply.
+
+    It attacks and solves each input, unless the store has that work from `attack` and `exact`.
+    """
+    import numpy as np
+
+    from standoff.attacks.pools import load_pool
+    from standoff.data.selection import parse_indices
+    from standoff.guard.fits import require_rows
+
+    check_output(output, (".json",))
+    store = store or output.with_name(f"{output.name}.store")
+    dataset = stages.read_data(data, split, domain, label_column)
+    require_rows(method.value, alpha, len(parse_indices(indices, len(dataset))))
+    attacks = load_pool(pool, shape=dataset.shape)
+
+    from standoff.guard.calibration import Calibration
+    from standoff.run.attacking import AttackStage
+    from standoff.run.direct import open_session
+    from standoff.run.recipes import attack_recipes
+    from standoff.run.solving import ExactStage
+
+    with open_session(model, weights, dataset, indices, store) as session:
+        terms = stages.terms(workers, ray)
+        stages.compile_search(workers)
+        session.run(ExactStage(session.file, dataset.domain, time_limit, solver.value), terms)
+        ledger = session.run(AttackStage(session.file, dataset.domain, [attacks], seed=seed), terms)
+        results = [ledger.cells("attack", r) for r in attack_recipes(attacks, seed).values()]
+        # None, for no distance, becomes NaN.
+        found = np.array([[r[key].get("distance") for key in session.keys] for r in results], float)
+        brackets = [ledger.bracket(key) for key in session.keys]
+        lower, upper = np.array([(b.lower, b.upper) if b else (0, None) for b in brackets], float).T
+        calibration = Calibration.fit(
+            session.file.load(),
+            dataset.shape,
+            np.fmin.reduce(found),
+            lower,
+            upper,
+            method=method.value,
+            alpha=alpha,
+            pool=attacks,
+            domain=dataset.domain,
+        )
+    calibration.save(output)
+    print(calibration)
+    if calibration.open_inputs:
+        fate = "entered by their lower bounds" if method == "conformal" else "were left out"
+        print(f"{calibration.open_inputs} open inputs {fate}: a longer --time-limit may close them")
