@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_a_gpu_finds_what_a_cpu_finds(norm):
     model, x = perceptron(), inputs(20)
-    libraries = {"fmn": Foolbox(name="L2FMNAttack"), "brendel": Brendel(steps=20, rate=0.01)}
+    libraries = {"fmn": Foolbox(name="LInfFMNAttack"), "brendel": Brendel(steps=20, rate=0.01)}
     pool = Pool("all", OWN.attacks | libraries) if norm == "linf" else OWN
     cpu = standoff.attack(model, x, pool=pool, norm=norm)
     gpu = standoff.attack(model, x, pool=pool, norm=norm, device="cuda")

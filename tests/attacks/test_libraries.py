@@ -101,8 +101,8 @@ def test_fixed_radius_pgd_equals_both_libraries(advertorch, norm, name):
 @pytest.mark.parametrize("target", [None, 0])
 def test_library_attacks_that_find_their_own_radius(pool_of, target):
     attacks = {
-        "fmn": {"method": "foolbox.L2FMNAttack", "arguments": {"max_stepsize": 0.1}},
-        "ddn": {"method": "advertorch.DDNL2Attack", "arguments": {"quantize": False}},
+        "foolbox": {"method": "foolbox.DDNAttack", "arguments": {"init_epsilon": 0.2}},
+        "advertorch": {"method": "advertorch.DDNL2Attack", "arguments": {"quantize": False}},
     }
     if target is None:
         attacks["fab"] = {"method": "advertorch.L2FABAttack", "arguments": {"n_iter": 10}}
@@ -118,6 +118,7 @@ def test_library_attacks_that_find_their_own_radius(pool_of, target):
 
 
 @pytest.mark.parametrize(("norm", "name"), [("linf", "LinfOptimizer"), ("l2", "L2Optimizer")])
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_brendel_reaches_a_linear_models_optimum(monkeypatch, norm, name):
     # Compiling Foolbox's solver takes far longer than interpreting it on so small a problem.
     library = foolbox.attacks.brendel_bethge

@@ -7,11 +7,12 @@ import foolbox
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from standoff.attacks.batch import Batch
 from standoff.attacks.draws import draw
-from standoff.attacks.external import accept, outer_bounds, shaped
-from standoff.attacks.foolbox_adapter import criterion, wrap_model
+from standoff.attacks.external import Watched, accept, outer_bounds, shaped
+from standoff.attacks.foolbox_adapter import criterion, wrap
 from standoff.attacks.specs import Brendel
 
 
@@ -23,7 +24,7 @@ def run(batch: Batch, spec: Brendel) -> None:
     _blend(batch, spec.start_steps)
     # Foolbox's solver is only right for inputs in [0, 1].
     low, high = outer_bounds(batch)
-    model = wrap_model(batch).transform_bounds((0, 1))
+    model = wrap(_Stricter(batch)).transform_bounds((0, 1))
     inputs, starts = (
         ((shaped(batch, points) - low) / (high - low)).clamp(0, 1)
         for points in (batch.x, batch.record.witness[batch.rows])
@@ -73,6 +74,17 @@ def _blend(batch: Batch, steps: int) -> None:
         batch, noise = batch.take(failed), noise[failed]
         if not len(batch):
             return
+
+
+class _Stricter(Watched):
+    """The attack walks along the boundary, where points tie. Show it one that lies just beyond."""
+
+    def forward(self, points: Tensor) -> Tensor:
+        logits, batch = super().forward(points), self.batch
+        if not points.requires_grad:  # it is checking its starting points
+            return logits
+        handicap = (2 if batch.target is None else -2) * batch.clearance
+        return logits.scatter_add(1, batch.labels[:, None], handicap[:, None])
 
 
 class _SafeSolver:

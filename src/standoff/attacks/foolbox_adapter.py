@@ -26,15 +26,15 @@ def run(batch: Batch, spec: Foolbox) -> None:
         options = {} if radius is None else {"epsilon": radius}
         inputs = shaped(batch, batch.x)
         found: Tensor = kind(**arguments).run(
-            wrap_model(batch), inputs, criterion(batch), **options
+            wrap(Watched(batch)), inputs, criterion(batch), **options
         )
         return found
 
     run_external(batch, spec, attack, issubclass(kind, foolbox.attacks.base.FixedEpsilonAttack))
 
 
-def wrap_model(batch: Batch) -> Any:
-    return foolbox.PyTorchModel(Watched(batch), outer_bounds(batch), device=batch.x.device)
+def wrap(model: Watched) -> Any:
+    return foolbox.PyTorchModel(model, outer_bounds(model.batch), device=model.batch.x.device)
 
 
 def criterion(batch: Batch) -> Any:
