@@ -71,8 +71,10 @@ def score(exported, tmp_path):
 
 def test_an_export_gives_back_the_whole_study(tmp_path):
     study = varied_study()
+    study.floor_arrays = {"Pair/1": np.arange(3), "pair/1": np.ones(2)}
     write_benchmark(study, tmp_path)
     back = read_benchmark(tmp_path)
+    np.testing.assert_equal(back.floor_arrays, study.floor_arrays)
     for name in TABLES:
         ours, theirs = (getattr(each, name).astype(object) for each in (study, back))
         pd.testing.assert_frame_equal(ours.fillna("-"), theirs.fillna("-"))

@@ -2,7 +2,6 @@
 
 import io
 import json
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,8 @@ from numpy.typing import NDArray
 from standoff.analysis.evidence import Evidence, grouped
 from standoff.analysis.study import TABLES, Examples, Study
 from standoff.analysis.writing import as_csv, file_stem
+from standoff.data.arrays import read_arrays
 from standoff.data.atomic import write_atomically
-from standoff.data.limits import check_archive
 from standoff.errors import StandoffError
 
 MANIFEST = "benchmark.json"
@@ -55,7 +54,8 @@ def write_benchmark(study: Study, folder: Path) -> None:
     for name, table in study.floor.items():
         write_atomically(folder / "floor" / f"{name}.parquet", table.to_parquet())
     if study.floor_arrays:
-        _write_arrays(folder / "floor" / "arrays.npz", study.floor_arrays)
+        numbered = {str(place): array for place, array in enumerate(study.floor_arrays.values())}
+        _write_arrays(folder / "floor" / "arrays.npz", numbered)
     stems, evidence = file_stems(study), Evidence(study)
     for model in evidence.models:
         if examples := study.examples.get(model.name):
@@ -63,7 +63,7 @@ def write_benchmark(study: Study, folder: Path) -> None:
             _write_examples(examples, labels, folder, stems[model.name])
     write_atomically(folder / "distances.csv", as_csv(_distances(evidence)))
     write_atomically(folder / "README.md", _README.encode())
-    manifest = {"format": FORMAT, "files": stems} | {
+    manifest = {"format": FORMAT, "files": stems, "floor_arrays": list(study.floor_arrays)} | {
         key: getattr(study, key) for key in _DESCRIPTION
     }
     write_atomically(folder / MANIFEST, json.dumps(manifest, indent=2).encode())
@@ -82,27 +82,15 @@ def read_benchmark(folder: Path) -> Study:
         study.floor = {
             path.stem: pd.read_parquet(path) for path in sorted(folder.glob("floor/*.parquet"))
         }
-        if (arrays := folder / "floor" / "arrays.npz").exists():
-            study.floor_arrays = read_arrays(arrays)
+        if names := manifest["floor_arrays"]:
+            arrays = read_arrays(folder / "floor" / "arrays.npz")
+            study.floor_arrays = dict(zip(names, arrays.values(), strict=True))
         for model, stem in file_stems(study).items():
             if (folder / "inputs" / f"{stem}.npz").exists():
                 study.examples[model] = _read_examples(folder, stem)
     except (KeyError, TypeError, ValueError, OSError) as error:
         raise StandoffError(f"the export in {folder} is damaged: {error!r}") from None
     return study
-
-
-def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    if not zipfile.is_zipfile(path):
-        raise StandoffError(
-            f"{path} is not a whole .npz file" if path.exists() else f"there is no file {path}"
-        )
-    check_archive(path)
-    try:
-        with np.load(path, allow_pickle=False) as arrays:
-            return dict(arrays)
-    except (ValueError, zipfile.BadZipFile) as error:
-        raise StandoffError(f"{path} does not hold plain arrays: {error}") from None
 
 
 def _write_arrays(path: Path, arrays: dict[str, Any]) -> None:

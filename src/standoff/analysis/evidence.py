@@ -36,7 +36,11 @@ class Model:
         """Why the model has no bracket, if it has none."""
         if self.inputs["status"].notna().any():
             return ""
-        return f"no exact search: {self.unsolvable}" if self.unsolvable else "not solved yet"
+        return (
+            f"no exact search: {self.unsolvable}"
+            if self.unsolvable
+            else "the exact search has not run"
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,12 +12,13 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from standoff.analysis.benchmark import file_stems, read_arrays
+from standoff.analysis.benchmark import file_stems
 from standoff.analysis.columns import counted
 from standoff.analysis.evidence import Comparison, Evidence, Model
 from standoff.analysis.sections.pools import accuracy_row
 from standoff.analysis.study import Examples, Study
 from standoff.attacks.witness import confirm
+from standoff.data.arrays import read_arrays
 from standoff.data.brackets import ABSOLUTE_GAP
 from standoff.data.selection import parse_indices
 from standoff.errors import StandoffError, StandoffWarning

@@ -26,7 +26,7 @@ def _add_costs(section: Section, costs: pd.DataFrame) -> None:
         )
         columns = {
             "core_hours": sums["core_seconds"] / 3600,
-            "gpu_hours": sums["gpu_seconds"] / 3600,
+            "gpu_hours": sums["gpu_seconds"].where(sums["gpu_seconds"] > 0) / 3600,
             "core_seconds": sums["core_seconds"],
             "inputs": sums["inputs"].round().astype("Int64"),
             "core_seconds_per_input": sums["core_seconds"]
