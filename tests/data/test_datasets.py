@@ -194,7 +194,8 @@ def test_forms_of_csv(tmp_path, text):
     [
         ("0.5,1\n", "column named label"),
         ("title\na,label\n0.5,1\n,0\n", "line 4: column a is empty"),
-        ("a,label\nred,1\n", "line 2: column a is empty or not a number"),
+        ("a,label\nred,1\n", "line 2: column a holds 'red'"),
+        ("a,label\n0,cat\n1,Cat\n", "'Cat' and 'cat'"),
         ("a,label\n0.5,\n", "line 2: column label is empty"),
         ("a,label,class\n0,1,1\n", "several columns"),
         ("a,label,label\n0,1,1\n", "several columns"),

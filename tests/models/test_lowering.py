@@ -148,7 +148,7 @@ def test_product_that_would_fill_in_is_kept_apart():
         (lambda x: x * x, "Mul"),
         (lambda x: x.flatten(1).softmax(1) + 1, "Softmax"),
         (lambda x: x.softmax(3), "Softmax"),
-        (lambda x: x + x.max(1, keepdim=True).indices, "indices"),
+        (lambda x: x + x.max(1, keepdim=True).indices, "Argmax"),
         (lambda x: x if x.sum() > 0 else -x, "gt"),
         (lambda x: x if x.sum().item() > 0 else -x, "control flow"),
         (lambda x: torch.from_numpy(x.numpy() * 2), "outside torch"),
@@ -173,3 +173,18 @@ def test_size_limit(monkeypatch):
     monkeypatch.setattr(affine, "MAX_WEIGHTS", 100)
     with pytest.raises(UnsupportedModelError, match="more than 100 connections"):
         to_graph(residual_network(), IMAGE)
+
+
+class ComputedShapes(nn.Module):
+    def forward(self, x):
+        x = functional.pad(x, (1, 0, 0, 2)).view(x.size(0), 2, -1)
+        return x.reshape(x.shape[0], x.shape[1] * x.shape[2]).chunk(2, 1)[1].relu()
+
+
+def test_shapes_that_an_export_computes_are_worked_out_once(tmp_path):
+    export_onnx(ComputedShapes(), tmp_path / "m.onnx", IMAGE)
+    model, x = load_model(tmp_path / "m.onnx"), torch.randn(5, *IMAGE)
+    assert "Shape" not in [node.operator for node in model.nodes]
+    assert model.rigid_shape is None
+    assert torch.equal(model(x), ComputedShapes()(x))
+    assert_lowered(model)

@@ -19,6 +19,19 @@ from standoff.models.saving import export_onnx
 
 RNG = np.random.default_rng(0)
 IMAGE = (4, 7, 6)
+SCIKIT_LEARN = """
+<ir_version: 9, opset_import: ["": 17, "ai.onnx.ml": 1]>
+pipeline (float[N, 2] x) => (int64[N, 1] label, seq(map(int64, float)) probabilities)
+<float[2, 1] weights = {1.5, -2}, float one = {1}> {
+    scaled = ai.onnx.ml.Scaler <offset = [0.5, 1.0], scale = [2.0, 0.25]> (x)
+    z = MatMul(scaled, weights)
+    p = Sigmoid(z)
+    q = Sub(one, p)
+    both = Concat <axis = 1> (q, p)
+    label = ArgMax <axis = 1> (both)
+    probabilities = ai.onnx.ml.ZipMap <classlabels_int64s = [0, 1]> (both)
+}
+"""
 
 
 def random(*shape):
@@ -175,7 +188,7 @@ def test_smooth_operators_are_for_attacks_only(tmp_path, operator):
     model = assert_imports(write(tmp_path / "m.onnx", [step(operator), FLAT], opset=20), False)
     x = torch.rand(2, *IMAGE, requires_grad=True)
     assert torch.autograd.grad(model(x).sum(), x)[0].abs().min() > 0
-    with pytest.raises(UnsupportedModelError, match=f"(?i){operator}.*`attack`"):
+    with pytest.raises(UnsupportedModelError, match=f"{operator}.*`attack`"):
         to_graph(model, IMAGE)
 
 
@@ -237,3 +250,11 @@ def test_module_can_be_pickled_and_exported(tmp_path, networks):
 def test_fingerprint_covers_attributes(tmp_path):
     paths = [write(tmp_path / f"{k}.onnx", [step("LeakyRelu", alpha=k / 9), FLAT]) for k in (1, 2)]
     assert len({weights_fingerprint(load_model(path)) for path in paths}) == 2
+
+
+def test_two_classes_as_scikit_learn_exports_them(tmp_path):
+    onnx.save(onnx.parser.parse_model(SCIKIT_LEARN), tmp_path / "m.onnx")
+    x = random(6, 2)
+    expected = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"x": x})[1]
+    probabilities = softmax(to_graph(load_model(tmp_path / "m.onnx"), (2,)).logits(x), 1)
+    assert probabilities[:, 1] == pytest.approx([row[1] for row in expected], abs=1e-6)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import unicodedata
 import warnings
 from pathlib import Path
 from typing import Any
@@ -191,8 +192,23 @@ def _checked_labels(source: str | Path, y: NDArray[Any] | None, count: int) -> N
     labels = rows[:, 0]
     if labels.dtype.kind in "US":
         if not np.char.isdigit(labels).all():
-            return np.unique(labels, return_inverse=True)[1].astype(np.int64)
+            return _numbered(source, labels.astype(str))
         labels = labels.astype(np.int64)
     if labels.dtype.kind not in "biuf" or not ((abs(labels) < 2**31) & (labels % 1 == 0)).all():
         raise StandoffError(f"{source}: labels must be names or whole numbers")
     return labels.astype(np.int64)
+
+
+def _numbered(source: str | Path, labels: NDArray[np.str_]) -> NDArray[np.int64]:
+    """Each name's place in sorted order."""
+    names, numbers = np.unique(labels, return_inverse=True)
+    spellings: dict[str, str] = {}
+    for name in names.tolist():
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        # Single letters may well be classes of both cases.
+        if spellings.setdefault(plain, name) != name and len(plain) > 1:
+            raise StandoffError(
+                f"{source} has the labels {spellings[plain]!r} and {name!r}: "
+                "spell one class one way, or number the classes"
+            )
+    return numbers.astype(np.int64)

@@ -74,10 +74,10 @@ def read_csv(path: Path, label_column: str | None) -> tuple[NDArray[np.float64],
     features = table.apply(pd.to_numeric, errors="coerce")
     rows, columns = np.nonzero(np.column_stack([features.isna(), labels.isna()]))
     if rows.size:
-        column = [*table.columns, labels.name][columns[0]]
-        raise StandoffError(
-            f"{path}, line {table.index[rows[0]]}: column {column} is empty or not a number"
-        )
+        column = [*(table[name] for name in table), labels][columns[0]]
+        cell = column.iloc[rows[0]]
+        fault = "is empty" if pd.isna(cell) else f"holds {str(cell)[:30]!r}, which is not a number"
+        raise StandoffError(f"{path}, line {table.index[rows[0]]}: column {column.name} {fault}")
     named = not pd.api.types.is_numeric_dtype(labels)
     return features.to_numpy(np.float64), np.asarray(
         labels.astype(str).str.strip().tolist() if named else labels

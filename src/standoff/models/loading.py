@@ -60,7 +60,7 @@ def _load_file(path: Path) -> nn.Module:
     _check_file(path)
     suffix = path.suffix.lower()
     if suffix == ".onnx":
-        from standoff.models.onnx_module import load_onnx
+        from standoff.models.onnx_reading import load_onnx
 
         return load_onnx(path)
     if suffix == ".safetensors":

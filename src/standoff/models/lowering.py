@@ -12,7 +12,7 @@ from standoff.errors import StandoffError
 from standoff.models.affine import GraphBuilder, refuse
 from standoff.models.graph import ReluGraph
 from standoff.models.inspection import check_finite, evaluating, like_weights
-from standoff.models.tracing import ExportGuard, Tracer
+from standoff.models.tracing import ExportGuard, SizeGuard, Tracer
 
 # Of the largest logit: well above the rounding of float32, and far below any mistake.
 TOLERANCE = 1e-4
@@ -24,6 +24,8 @@ def to_graph(model: nn.Module, input_shape: tuple[int, ...]) -> ReluGraph:
     builder = GraphBuilder((1, *input_shape))
     with evaluating(model), torch.inference_mode(False), torch.no_grad():
         probes = like_weights(model, _probes(input_shape))
+        with SizeGuard():
+            model(probes[:1].clone())
         x = probes[:1].clone()
         tracer = Tracer(builder, x)
         with tracer, ExportGuard(tracer):

@@ -201,6 +201,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Neg": _unary(torch.neg),
     "ReduceMean": _reduction(torch.mean),
     "ReduceSum": _reduction(torch.sum),
+    "Scaler": lambda x, *, offset, scale: (x - x.new_tensor(offset)) * x.new_tensor(scale),
     "Sub": _folded(torch.sub),
     "Sum": _folded(torch.add),
     # Piecewise linear
@@ -229,6 +230,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Identity": lambda x: x,
     "Mod": _folded(torch.remainder),
     "Pad": _pad,
+    "ReduceProd": _reduction(lambda x, axes, keep: x.prod(*axes, keep)),
     "Reshape": _reshape,
     "Shape": lambda x, *, start=0, end=None: torch.tensor(x.shape[start:end], dtype=torch.int64),
     "Slice": _slice,

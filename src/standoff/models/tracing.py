@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from standoff.models.affine import Affine, GraphBuilder, Index, refuse
+from standoff.models.affine import Affine, GraphBuilder, Index, check_size, refuse
 from standoff.models.rules import RULES
 
 # These only move elements about: running one on positions shows where each goes.
@@ -46,7 +46,29 @@ def _array(tensor: Tensor) -> Any:
     return tensor.detach().to("cpu", torch.float64, copy=True).numpy()
 
 
-class Tracer(TorchDispatchMode):
+class _Mode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # else the first operator spends seconds on importing the compiler
+
+
+class SizeGuard(_Mode):
+    """Counts the connections of convolutions, to refuse a huge model before any are written out."""
+
+    connections = 0
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func.overloadpacket is torch.ops.aten.convolution:
+            x, weight, transposed = args[0], args[1], args[6]
+            self.connections += (x if transposed else result).numel() * weight[0].numel()
+            check_size(weights=self.connections)
+        return result
+
+
+class Tracer(_Mode):
     """Functions are kept for storages, not tensors, so views and in-place changes need no rules."""
 
     def __init__(self, graph: GraphBuilder, x: Tensor) -> None:
@@ -58,10 +80,6 @@ class Tracer(TorchDispatchMode):
         # logits as its contents, which is good enough at the very end of a model.
         self._opaque: dict[int, str] = {}
         self._write(x, graph.input)
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # else the first operator spends seconds on importing the compiler
 
     def follows(self, tensor: object) -> bool:
         if not isinstance(tensor, Tensor):
@@ -114,9 +132,7 @@ class Tracer(TorchDispatchMode):
             self._write(
                 first, moved or RULES[name](self._graph, tuple(first.shape), *operands, **options)
             )
-        self._opaque.update(
-            {_key(other): f"indices of {name}" for other in others if other.numel()}
-        )
+        self._opaque.update({_key(other): "argmax" for other in others if other.numel()})
         self._alive += others
         return result
 
@@ -175,5 +191,5 @@ def _unsupported(name: str) -> Exception:
     name = name.strip("_").removeprefix("native_")
     # Users know an operator by its layer's name: GELU or LayerNorm, not gelu or layer_norm.
     layers = {layer.lower(): layer for layer in dir(torch.nn) if layer[0].isupper()}
-    layer = layers.get(name.replace("_", ""))
-    return refuse(f"the model uses the operator {f'{layer} ({name})' if layer else name}")
+    layer = layers.get(name.replace("_", ""), name.capitalize())
+    return refuse(f"the model uses the operator {layer} (aten.{name})")

@@ -32,7 +32,7 @@ def command(
 
     from standoff.exact.verification import verify
     from standoff.models.loading import load_model
-    from standoff.models.onnx_module import load_onnx
+    from standoff.models.onnx_reading import load_onnx
 
     model = load_model(network)
     shape = getattr(model, "input_shape", None) or question.low.shape

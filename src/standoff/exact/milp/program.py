@@ -77,7 +77,7 @@ class Scaled:
         self._widths = (program.high - program.low)[self.free]
         self.binary = program.binary[self.free]
         matrix = program.matrix[:, self.free] @ sparse.diags_array(self._widths)
-        largest = abs(matrix).max(axis=1).toarray() if matrix.nnz else 0
+        largest = abs(matrix).max(axis=1).toarray().ravel() if matrix.nnz else 0
         # Moving the origin rounds, and no row may be magnified until that shows.
         rounding = EPSILON * (abs(program.matrix) @ np.abs(program.low))
         sizes = np.maximum(largest, 1e3 * rounding / FEASIBILITY_TOLERANCE)

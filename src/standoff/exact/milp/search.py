@@ -110,7 +110,12 @@ def _run(bracket: Bracket, backend: str, job: Job, radius: float) -> Progress:
     elif job.goal == "distance":
         radius = min(radius, problem.farthest)
         bracket.prove(min(outcome.bound, radius) - FEASIBILITY_TOLERANCE * radius)
-    if outcome.point is not None and problem.distance(outcome.point) < bracket.upper:
+    settled = job.goal == "distance" and bracket.status == "closed"
+    if (
+        not settled
+        and outcome.point is not None
+        and problem.distance(outcome.point) < bracket.upper
+    ):
         limit = radius if job.goal == "lead" else math.inf
         _leave_tie(bracket, _nudger(backend), outcome.point, limit)
     return outcome

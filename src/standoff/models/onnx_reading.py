@@ -1,0 +1,198 @@
+"""Reading an ONNX file, so that it gives logits and takes any batch size."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+from torch import Tensor
+
+from standoff.errors import StandoffError, UnsupportedModelError
+from standoff.models.onnx_module import Node, OnnxModule
+from standoff.models.onnx_operators import OPERATORS, bounded
+
+MAX_NODES = 100_000
+
+_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+_RESHAPES = ("Identity", "Flatten", "Reshape", "Squeeze", "Cast")
+_FAILURES = (RuntimeError, IndexError, KeyError, TypeError, ValueError, ZeroDivisionError)
+
+
+def load_onnx(path: Path, *, keep_softmax: bool = False) -> OnnxModule:
+    try:
+        model = onnx.load(path, format="protobuf")
+        return _convert(model, keep_softmax)
+    except (DecodeError, onnx.checker.ValidationError) as error:
+        raise StandoffError(f"{path} is not a usable ONNX file: {_first_line(error)}") from None
+    except _FAILURES as error:
+        raise StandoffError(f"{path} is not a valid network: {_first_line(error)}") from None
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
+
+
+def _convert(model: onnx.ModelProto, keep_softmax: bool) -> OnnxModule:
+    graph = model.graph
+    if len(graph.node) > MAX_NODES:
+        raise StandoffError(f"the model has more than {MAX_NODES:,} ONNX nodes")
+    constants: dict[str, Any] = {tensor.name: _tensor(tensor) for tensor in graph.initializer}
+    constants[""] = None  # the name of an input that is left out
+    inputs = [value for value in graph.input if value.name not in constants]
+    outputs = [value.name for value in graph.output if value.type.tensor_type.elem_type in _FLOATS]
+    # scikit-learn's models wrap their probabilities in dictionaries.
+    outputs += [node.input[0] for node in graph.node if node.op_type == "ZipMap"]
+    if len(inputs) != 1 or inputs[0].type.tensor_type.elem_type not in _FLOATS or not outputs:
+        raise ValueError("it must have one float32 input and a float32 output of logits")
+    source, result = inputs[0].name, outputs[0]
+    declared = tuple(max(size.dim_value, 0) for size in inputs[0].type.tensor_type.shape.dim)
+    input_shape = declared[1:] or declared
+    opset = max(
+        (entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")),
+        default=0,
+    )
+
+    nodes = _needed([_node(proto, opset) for proto in graph.node], result)
+    for node in nodes:
+        _check_supported(node)
+    nodes = _fold_constants(nodes, constants)
+    if not (input_shape and all(input_shape)):
+        nodes = (
+            nodes if keep_softmax else _without_softmax(nodes, constants, result, one_logit=False)
+        )
+        return OnnxModule(nodes, constants, source, result)
+
+    rigid_shape = (declared[0] or 1, *input_shape) if len(declared) > 1 else declared
+    rigid = OnnxModule(nodes, constants, source, result, input_shape, rigid_shape)
+    generator = torch.Generator().manual_seed(0)
+    probes = torch.rand(3, *bounded(rigid_shape)[-len(input_shape) :], generator=generator)
+    if not keep_softmax:
+        rigid.nodes = _without_softmax(
+            nodes, constants, result, one_logit=rigid(probes[:1]).shape[1] == 1
+        )
+    # Shapes are best worked out once; failing that, on every call.
+    values = rigid.values(probes[0].expand(rigid_shape))
+    shapes = {
+        node.outputs[0]: values[node.outputs[0]] for node in nodes if node.operator == "Shape"
+    }
+    for known in (constants | shapes, constants):
+        nodes = _fold_constants(
+            [node for node in rigid.nodes if node.outputs[0] not in known], known
+        )
+        nodes = [_any_batch(node, known, rigid_shape[0]) for node in nodes]
+        batched = OnnxModule(nodes, known, source, result, input_shape)
+        if _same_outputs(batched, rigid, probes):
+            return batched
+    return rigid
+
+
+def _fold_constants(nodes: list[Node], constants: dict[str, Any]) -> list[Node]:
+    """Run the nodes that do not depend on the input now, and return the others."""
+    remaining = []
+    for node in nodes:
+        if all(name in constants for name in node.inputs):
+            node.run(constants)
+        else:
+            remaining.append(node)
+    return remaining
+
+
+def _needed(nodes: list[Node], result: str) -> list[Node]:
+    names, kept = {result}, []
+    for node in reversed(nodes):
+        if names.intersection(node.outputs):
+            names.update(filter(None, node.inputs))
+            kept.append(node)
+    return kept[::-1]
+
+
+def _tensor(proto: onnx.TensorProto) -> Tensor | None:
+    if proto.data_type == onnx.TensorProto.STRING:
+        return None  # the names of classes
+    tensor = torch.from_numpy(numpy_helper.to_array(proto).copy())
+    return tensor.float() if tensor.is_floating_point() else tensor
+
+
+def _check_supported(node: Node) -> None:
+    if node.operator not in OPERATORS:
+        raise UnsupportedModelError(
+            f"the ONNX operator {node.operator} is not supported; "
+            "`attack` takes any torch model as module:factory"
+        )
+    for name in node.attributes.keys() - inspect.signature(OPERATORS[node.operator]).parameters:
+        raise UnsupportedModelError(
+            f"the ONNX attribute {name} of {node.operator} is not supported"
+        )
+
+
+def _node(proto: onnx.NodeProto, opset: int) -> Node:
+    standard = proto.domain in ("", "ai.onnx", "ai.onnx.ml")
+    operator = proto.op_type if standard else f"{proto.domain}.{proto.op_type}"
+    attributes = {}
+    for attribute in proto.attribute:
+        name, value = attribute.name.lower(), onnx.helper.get_attribute_value(attribute)
+        if isinstance(value, onnx.TensorProto):
+            value = _tensor(value)
+        elif operator == "Constant":
+            name, value = "value", torch.tensor(value)
+        attributes[name] = value.decode() if isinstance(value, bytes) else value
+    if operator == "Split":
+        attributes["num_outputs"] = len(proto.output)
+    if operator.endswith("Softmax") and opset < 13:
+        attributes.setdefault("axis", 1)
+    return Node(operator, tuple(proto.input), tuple(proto.output), attributes)
+
+
+def _without_softmax(
+    nodes: list[Node], constants: dict[str, Any], result: str, *, one_logit: bool
+) -> list[Node]:
+    """Drop a last step from logits to probabilities: it keeps the class, and hides gradients."""
+    makers = {node.outputs[0]: node for node in nodes}
+    last = makers.get(result)
+    while last and last.operator in _RESHAPES:
+        last = makers.get(last.inputs[0])
+    if last is None:
+        return nodes
+    if last.operator in (("Sigmoid",) if one_logit else ("Softmax", "LogSoftmax")):
+        ending = Node("Identity", last.inputs, last.outputs, {})
+    else:
+        match last.operator, *map(makers.get, last.inputs):
+            # scikit-learn's two classes, 1 - p and p, have the logits 0 and z.
+            case "Concat", Node("Sub", (one, p)), Node("Sigmoid", z, (same,)) if (
+                p == same and one in constants and constants[one].eq(1).all()
+            ):
+                ending = Node("Pad", z, last.outputs, {"pads": [0, 1, 0, 0]})
+            case _:
+                return nodes
+    return _needed([ending if node is last else node for node in nodes], result)
+
+
+def _any_batch(node: Node, constants: dict[str, Tensor], batch: int) -> Node:
+    """Let a Reshape that names the batch size keep the size that it is given instead."""
+    if node.operator != "Reshape" or node.inputs[1] not in constants:
+        return node
+    shape = constants[node.inputs[1]].tolist()
+    if shape[:1] != [batch]:
+        return node
+    return Node("Reshape", node.inputs[:1], node.outputs, {"shape": [0, *shape[1:]]})
+
+
+def _same_outputs(batched: OnnxModule, rigid: OnnxModule, probes: Tensor) -> bool:
+    expected = rigid(probes)
+    tolerance = 1e-4 * float(expected.nan_to_num().abs().max())
+    try:
+        return all(
+            torch.allclose(
+                batched(probes[:count]).view(count, expected.shape[1]),
+                expected[:count],
+                0,
+                tolerance,
+                equal_nan=True,
+            )
+            for count in (1, len(probes))
+        )
+    except _FAILURES:
+        return False
