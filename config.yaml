@@ -10,20 +10,21 @@ datasets:
 grid:
   datasets: [mnist]
   architectures: [a, b, c] # or your own, as nets.py:factory
-  trainings: [standard, adversarial] # and relu
+  trainings: [standard, adversarial, relu]
 
 # A short schedule. What is left out here is as in the paper.
 training:
-  epochs: 15
-  batch_size: 64
-  learning_rate: 0.02
+  epochs: 10
+  batch_size: 32
+  learning_rate: 0.03
   decay: cosine
   flip: 0
   translation: 0
   rotation: 0
   epsilon: 0.05
-  pgd_steps: 2
-  pgd_step_size: 0.0625
+  pgd_steps: 3
+  pgd_step_size: null # 2.5 * epsilon / pgd_steps
+  ramp_epochs: 1
 
 # Your own models go beside the grid, or in its place:
 # models:
@@ -36,7 +37,7 @@ pools: [fast] # also balanced, strong, or a file of your own
 
 exact:
   solver: native
-  time_limits: [5] # seconds an input; each later limit is for the inputs still open
+  time_limits: [10] # seconds an input; each later limit is for the inputs still open
 
 # Verdicts at fixed radii, for networks whose distances will not close:
 # epsilons: [0.02, 0.05]

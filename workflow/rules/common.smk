@@ -19,7 +19,7 @@ ALLOCATION = (
 # A check that passed gates the jobs after it, and running it again repeats none of them.
 PLACES = ["cpu", "gpu"] if JOBS.gpus else ["cpu"]
 CHECKS = [ancient(f"{RESULTS}/done/check/{place}") for place in PLACES]
-COMPILED = [ancient(f"{RESULTS}/done/compile")] if "native" in PLAN.solvers() else []
+COMPILED = [ancient(f"{RESULTS}/done/compile")] if PLAN.solvers() else []
 
 if STUDY.exact.gurobi_sessions:
     workflow.register_resource("gurobi_sessions", STUDY.exact.gurobi_sessions)

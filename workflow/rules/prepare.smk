@@ -85,7 +85,7 @@ rule train:
         **job_resources(gpu=True),
     params:
         step=launcher(),
-        key=lambda wildcards: PLAN.model_key(planned(wildcards)),
+        key=lambda wildcards: planned(wildcards).key,
     shell:
         "{params.step} train {wildcards.model} " + ALLOCATION
 
@@ -106,6 +106,6 @@ rule load:
         **job_resources(short=True),
     params:
         step=launcher(),
-        key=lambda wildcards: PLAN.model_key(planned(wildcards)),
+        key=lambda wildcards: planned(wildcards).key,
     shell:
         "{params.step} load {wildcards.model} " + ALLOCATION

@@ -56,6 +56,14 @@ def uses_gpu(device: str) -> bool:
     return device.lower() == "cuda"
 
 
+def compile_search(workers: int) -> None:
+    """Fill numba's cache once, where every worker would otherwise compile for itself."""
+    if workers > 1:
+        from standoff.exact.native.search import warm_up
+
+        warm_up()
+
+
 def terms(workers: int, ray: str | None, *, gpu: bool = False) -> Terms:
     """One worker needs no Ray, unless it is asked for."""
     from standoff.run.config_file import read_config

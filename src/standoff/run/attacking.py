@@ -8,7 +8,7 @@ from functools import partial
 from standoff.attacks.pools import Norm, Pool
 from standoff.data.domain import Domain
 from standoff.run.ledger import Ledger
-from standoff.run.tasks import Finding, ModelFile, Samples, Task
+from standoff.run.tasks import Finding, ModelFile, Samples, Task, classify
 from standoff.run.workers import Build
 
 CPU_BATCH = 100
@@ -79,6 +79,7 @@ def _load(stage: AttackStage, attacks: dict[str, Pool]) -> Callable[[Task], Find
             outcome.distance.tolist(),
             outcome.witness,
             prediction=result.prediction.tolist(),
+            witness_class=classify(model, outcome.witness.nan_to_num()),
             calls=outcome.calls.tolist(),
             seconds=float(outcome.seconds.sum()),
             gpu=pick_device(stage.gpu) == "cuda",

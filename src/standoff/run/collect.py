@@ -8,6 +8,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 import yaml
 
@@ -148,8 +149,10 @@ def _attacks(ledger: Ledger, pools: Card, inputs: list[tuple[int, str]]) -> dict
 
 def _examples(view: ModelView, ledger: Ledger, count: int | None) -> Examples:
     samples = Samples.load(view.results.data_file(view.model.dataset, ".npz"))[:count]
-    witnesses = samples.witnesses(map(ledger.nearest_witness, samples.keys.tolist()))
-    return Examples(samples.index, samples.x, witnesses, low=samples.low, high=samples.high)
+    cells = [ledger.nearest_witness(key) for key in samples.keys.tolist()]
+    classes = np.array([cell.get("witness_class") if cell else -1 for cell in cells], np.int64)
+    witnesses = samples.witnesses(cells)
+    return Examples(samples.index, samples.x, witnesses, classes, samples.low, samples.high)
 
 
 def _reference(folder: Results) -> pd.DataFrame:

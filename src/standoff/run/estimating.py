@@ -17,7 +17,7 @@ from standoff.run.attacking import AttackStage, pick_device
 from standoff.run.dispatch import Terms, work
 from standoff.run.guarding import GuardStage
 from standoff.run.ledger import Ledger
-from standoff.run.plan import Plan, PlannedModel, Results, read_card
+from standoff.run.plan import Plan, PlannedModel, Results
 from standoff.run.preparing import choose_samples
 from standoff.run.solving import ExactStage
 from standoff.run.store import Store
@@ -70,9 +70,8 @@ def estimate(plan: Plan, trial: Trial, announce: Callable[[str], None]) -> Itera
 
 def _trained(plan: Plan, model: PlannedModel) -> str | None:
     results = Results(Path(plan.config.results))
-    card = read_card(results.model_file(model))
-    current = card and card["key"] == plan.model_key(model)
-    return str(results.folder / card["saved"]) if card and current else None
+    card = results.model_card(model)
+    return str(results.folder / card["saved"]) if card else None
 
 
 def _train_briefly(

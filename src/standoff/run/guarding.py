@@ -1,13 +1,10 @@
 """The guard stage: a verdict on each input at each fixed radius."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from standoff.attacks.pools import Norm, Pool
 from standoff.data.domain import Domain
@@ -20,9 +17,6 @@ from standoff.run.ledger import Cell, Ledger, seconds_owed
 from standoff.run.recipes import attack_recipes, guard_recipe, solver_recipe, solver_version
 from standoff.run.tasks import Finding, ModelFile, Samples, Task
 from standoff.run.workers import Build
-
-if TYPE_CHECKING:
-    from standoff.guard.api import Guard
 
 
 def undecided(entries: list[Entry], keys: set[str], time_limit: float) -> dict[str, float]:
@@ -94,33 +88,29 @@ class GuardStage:
     def build(self) -> Build:
         return partial(_load, self)
 
-    def warm_guards(self) -> dict[float, Guard]:
-        from standoff.guard.api import Guard
-
-        model, guards = self.model.load(), {}
-        for epsilon in self.epsilons:
-            guards[epsilon] = Guard(
-                model,
-                epsilon,
-                mode=self.mode,
-                domain=self.domain,
-                time_limit=self.time_limit,
-                solver=self.solver,
-                schedule=self.schedule,
-                pool=self.pool,
-                norm=self.norm,
-                calibration=self.calibration,
-                seed=self.seed,
-                device=pick_device(self.gpu),
-            )
-            guards[epsilon].warm_up(self.model.shape)
-        return guards
-
 
 def _load(stage: GuardStage) -> Callable[[Task], Finding]:
     import torch
 
-    guards = stage.warm_guards()
+    from standoff.guard.api import Guard
+
+    model, guards = stage.model.load(), {}
+    for epsilon in stage.epsilons:
+        guards[epsilon] = Guard(
+            model,
+            epsilon,
+            mode=stage.mode,
+            domain=stage.domain,
+            time_limit=stage.time_limit,
+            solver=stage.solver,
+            schedule=stage.schedule,
+            pool=stage.pool,
+            norm=stage.norm,
+            calibration=stage.calibration,
+            seed=stage.seed,
+            device=pick_device(stage.gpu),
+        )
+        guards[epsilon].warm_up(stage.model.shape)
 
     def run(task: Task) -> Finding:
         guard = guards[task.header["epsilon"]]

@@ -114,7 +114,7 @@ def _describe(plan: Plan, model: PlannedModel, spec: str, weights: str | None) -
 
 
 def _publish(job: Job, model: PlannedModel, card: Card) -> None:
-    write_card(job.folder.model_file(model), {"key": job.plan.model_key(model), **card})
+    write_card(job.folder.model_file(model), {"key": model.key, **card})
     if card["accuracy"] is not None:
         job.log(f"test accuracy {card['accuracy']:.1%}")
     if card["unsolvable"]:

@@ -37,7 +37,7 @@ Card = dict[str, Any]
 def slug(name: str) -> str:
     """A name that is safe in a path, a shell and a wildcard, and still its own."""
     safe = re.sub(r"[^A-Za-z0-9_-]+", "_", name).lstrip("-")[:60]
-    return name if safe == name != "" else f"{safe}-{digest(name)[:6]}"
+    return name if safe == name != "" else f"{safe}_{digest(name)[:6]}"
 
 
 def is_results_folder(path: Path) -> bool:
@@ -52,6 +52,7 @@ class PlannedModel(BaseModel):
     spec: str | None = None  # the model to load; None where it is trained
     weights: str | None = None
     factory: str | None = None  # a user's architecture
+    key: str = ""  # changes with whatever may change the model or its accuracy
 
     @property
     def slug(self) -> str:
@@ -113,11 +114,13 @@ class Plan(BaseModel):
         settings = self.config.training_settings(model.dataset, model.method)
         return [TRAINING_VERSION, model.method, settings.for_method(model.method), self.config.seed]
 
-    def model_key(self, model: PlannedModel) -> str:
+    def key_of(self, model: PlannedModel) -> str:
         files = [self.stamps.get(str(path)) for path in (model.spec, model.weights, model.factory)]
         limit = self.config.dataset(model.dataset).train_limit
         recipe = None if model.spec else [self.training_recipe(model), limit]
-        return digest(model.model_dump(), files, self.data_key(model.dataset), recipe)
+        return digest(
+            model.model_dump(exclude={"key"}), files, self.data_key(model.dataset), recipe
+        )
 
 
 class Results:
@@ -147,7 +150,7 @@ class Results:
     def model_card(self, model: PlannedModel) -> Card | None:
         """None until the model that the plan now asks for has been made."""
         card = read_card(self.model_file(model))
-        return card if card and card["key"] == self.plan.model_key(model) else None
+        return card if card and card["key"] == model.key else None
 
     def store(self, model: Card, data: Card) -> Store:
         return Store.of(self.folder / "store", model["fingerprint"], data["domain"])
@@ -198,6 +201,8 @@ def make_plan(config: Config) -> Plan:
         indices=indices,
         stamps=stamps,
     )
+    for model in plan.models:
+        model.key = plan.key_of(model)
     names = [pool.name for pool in plan.pools("mnist")]
     if len(set(names)) < len(names):
         raise StandoffError(f"config: pools need different names, not {', '.join(names)}")

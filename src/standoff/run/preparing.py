@@ -76,13 +76,10 @@ def check(job: Job, place: str) -> None:
 
 def compile_search(job: Job) -> None:
     """Fill numba's cache once, where every worker would otherwise compile for itself."""
-    import torch
+    from standoff.exact.native.search import warm_up
 
-    from standoff.exact.solver import ExactSolver
-
-    job.log("compiling the native search, unless that is cached; it takes a minute or two")
-    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU(), torch.nn.Linear(2, 2))
-    ExactSolver(model, (2,)).warm_up()
+    job.log("compiling the native search, unless that is cached; it takes about a minute")
+    warm_up()
 
 
 def _check_cuda(job: Job) -> None:

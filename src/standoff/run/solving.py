@@ -1,22 +1,16 @@
 """The exact stage: one attempt on each input that is still open, from its stored bracket."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 from standoff.data.domain import Domain
 from standoff.exact.milp.schedule import Schedule
 from standoff.run.ledger import Bracket, Ledger, seconds_owed
 from standoff.run.recipes import solver_recipe, solver_version
-from standoff.run.tasks import Finding, ModelFile, Samples, Task
+from standoff.run.tasks import Finding, ModelFile, Samples, Task, classify
 from standoff.run.workers import Build
-
-if TYPE_CHECKING:
-    from standoff.exact.solver import ExactSolver
 
 
 @dataclass(frozen=True)
@@ -61,19 +55,6 @@ class ExactStage:
     def build(self) -> Build:
         return partial(_load, self)
 
-    def warm_solver(self) -> ExactSolver:
-        from standoff.exact.solver import ExactSolver
-
-        solver = ExactSolver(
-            self.model.load(),
-            self.model.shape,
-            domain=self.domain,
-            solver=self.solver,
-            schedule=self.schedule,
-        )
-        solver.warm_up()
-        return solver
-
     def _trusted_lower(self, bracket: Bracket | None) -> float:
         """A MILP solver's bound rests on its tolerances, so no search starts from one.
 
@@ -88,7 +69,13 @@ class ExactStage:
 
 
 def _load(stage: ExactStage) -> Callable[[Task], Finding]:
-    solver = stage.warm_solver()
+    from standoff.exact.solver import ExactSolver
+
+    model, shape = stage.model.load(), stage.model.shape
+    solver = ExactSolver(
+        model, shape, domain=stage.domain, solver=stage.solver, schedule=stage.schedule
+    )
+    solver.warm_up()
 
     def run(task: Task) -> Finding:
         assert task.seconds is not None
@@ -99,6 +86,9 @@ def _load(stage: ExactStage) -> Callable[[Task], Finding]:
             [math.nan if attempt.upper is None else float(attempt.upper)],
             attempt.witness,
             prediction=[int(attempt.prediction)],
+            witness_class=None
+            if attempt.witness is None
+            else classify(model, attempt.witness[None]),
             lower=float(attempt.lower),
             status=attempt.status,
             seconds=attempt.seconds,

@@ -118,6 +118,15 @@ class ModelFile:
         return model
 
 
+def classify(model: torch.nn.Module, x: Any) -> list[int]:
+    import torch
+
+    from standoff.models.inspection import like_weights
+
+    with torch.no_grad():
+        return list(model(like_weights(model, torch.as_tensor(x))).argmax(1).tolist())
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     samples: Samples

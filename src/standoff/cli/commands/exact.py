@@ -42,8 +42,7 @@ def command(
         stage = ExactStage(
             session.file, dataset.domain, time_limit, solver.value, steps, target, cross_check
         )
-        if workers > 1 and solver == "native":
-            stage.warm_solver()  # compiled once here, not by every worker
+        stages.compile_search(workers)
         ledger = session.run(stage, stages.terms(workers, ray))
         brackets = [found for key in session.keys if (found := stage.bracket(ledger, key))]
         session.save_witnesses(examples, [bracket.witness for bracket in brackets])

@@ -78,8 +78,8 @@ def command(
             seed,
             gpu,
         )
-        if workers > 1 and solver == "native":
-            stage.warm_guards()  # compiled once here, not by every worker
+        if mode != "attack":
+            stages.compile_search(workers)
         ledger = session.run(stage, stages.terms(workers, ray, gpu=gpu))
         verdicts = ledger.cells("guard", stage.recipe(radius))
         session.save_witnesses(examples, [verdicts[key] for key in session.keys])

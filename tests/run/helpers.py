@@ -1,0 +1,135 @@
+"""A stage without a model, whose inputs say what their worker should do, and other props."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from standoff.data.datasets import Dataset
+from standoff.data.domain import UNIT_BOX
+from standoff.errors import SolverUnavailableError
+from standoff.run.ledger import Ledger, seconds_owed
+from standoff.run.tasks import Finding, Samples, Task
+
+ROOT = Path(__file__).parents[2]
+STANDOFF = [sys.executable, "-m", "standoff"]
+SNAKEMAKE = [sys.executable, "-m", "snakemake"]
+
+
+def make_samples(count):
+    x = np.arange(count, dtype=np.float32)[:, None] / 1000
+    return Samples.of(Dataset(x, np.zeros(count, np.int64), UNIT_BOX, None), np.arange(count))
+
+
+@dataclass(frozen=True)
+class ToyStage:
+    """Finds the distance `index + 1`, and notes each input that it starts on in `diary`."""
+
+    diary: Path
+    batch: int = 1
+    limit: float | None = None
+    pause: float = 0.0
+    crashes: tuple = ()
+    hangs: tuple = ()
+    raises: tuple = ()
+    memory: int = 10**6  # the largest batch that fits
+    refusals: int = 0
+    name: str = "attack"
+
+    def tasks(self, ledger, samples):
+        keys = samples.keys.tolist()
+        if self.limit is None:
+            missing = set(keys) - ledger.cells(self.name, "toy").keys()
+            return [Task(part, {"recipe": "toy"}) for part in samples.batches(self.batch, missing)]
+        entries = ledger.entries(self.name)
+        owed = [
+            seconds_owed([e for e in entries if e["inputs"] == [key]], "toy", self.limit)
+            for key in keys
+        ]
+        header = {"recipe": "toy", "limit": self.limit}
+        return [Task(samples[[row]], header, left) for row, left in enumerate(owed) if left]
+
+    def build(self):
+        return self.worker
+
+    def worker(self):
+        return self.run
+
+    def started(self):
+        return list(map(int, self.diary.read_text().split())) if self.diary.exists() else []
+
+    def run(self, task):
+        index = task.samples.index.tolist()
+        if len(index) > self.memory:
+            raise MemoryError("too many at once")
+        with self.diary.open("a") as diary:
+            diary.write("".join(f"{number}\n" for number in index))
+        if self.refusals and len(self.started()) <= self.refusals:
+            raise SolverUnavailableError("no licence is free")
+        if set(index) & set(self.crashes):
+            os._exit(1)
+        if set(index) & set(self.raises):
+            raise ValueError("a bad input")
+        time.sleep(3600 if set(index) & set(self.hangs) else min(self.pause, task.seconds or 3600))
+        where = {"pid": os.getpid(), "threads": os.environ.get("OMP_NUM_THREADS")}
+        where |= {"home": os.environ["HOME"], "gpus": os.environ.get("CUDA_VISIBLE_DEVICES")}
+        return Finding.of([n + 1.0 for n in index], task.samples.x + 1, seconds=0.0, **where)
+
+
+def outcomes(store):
+    """Every stored (index, distance or error), repeats included."""
+    return sorted(
+        (index, entry.get("error") or entry["distance"][row])
+        for entry in Ledger(store).entries("attack")
+        for row, index in enumerate(entry["index"])
+    )
+
+
+@cache
+def _namespace():
+    up = 'ip link set lo up && exec "$@"'
+    prefix = ["unshare", "--map-root-user", "--net", "sh", "-c", up, "sh"]
+    works = shutil.which("unshare") and subprocess.run([*prefix, "true"]).returncode == 0
+    return prefix if works else None
+
+
+def offline(command):
+    """The command, in a network namespace that has only loopback."""
+    if _namespace() is None:
+        pytest.skip("needs unshare and ip, to keep Ray in a network namespace")
+    return [*_namespace(), *map(str, command)]
+
+
+def call(command, folder, *, succeeds=True, **options):
+    done = subprocess.run(
+        list(map(str, command)), cwd=folder, capture_output=True, text=True, **options
+    )
+    output = done.stdout + done.stderr
+    assert (done.returncode == 0) == succeeds, output[-6000:]
+    return output
+
+
+def scenario(name, *arguments):
+    """The command that runs a function of scenarios.py in a process of its own."""
+    return [sys.executable, "-m", "tests.run.scenarios", name, *map(str, arguments)]
+
+
+def write_config(folder, **values):
+    (folder / "config.yaml").write_text(yaml.safe_dump(values))
+    return folder / "config.yaml"
+
+
+def job_counts(output):
+    """The first table of jobs that Snakemake printed."""
+    if "Job stats:" not in output:
+        return {}
+    lines = output.split("Job stats:")[1].split("total")[0].strip().splitlines()[2:]
+    return {name: int(count) for name, count in map(str.split, lines)}

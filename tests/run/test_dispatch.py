@@ -1,0 +1,118 @@
+import random
+import subprocess
+import time
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from standoff.errors import SolverUnavailableError, StandoffError
+from standoff.run.dispatch import OutOfTime, Terms, work
+from standoff.run.ledger import Ledger
+from standoff.run.store import Store
+from tests.run.helpers import ROOT, ToyStage, call, make_samples, outcomes, scenario
+
+
+def clean(count):
+    return [(index, index + 1.0) for index in range(count)]
+
+
+def test_more_samples_and_another_shard_size_compute_only_what_is_new(tmp_path):
+    stage, store, samples = ToyStage(tmp_path / "diary", batch=3), Store(tmp_path), make_samples(9)
+    work(stage, store, samples[2:6], Terms())
+    work(stage, store, samples, Terms())
+    assert outcomes(store) == clean(9)
+    assert sorted(stage.started()) == list(range(9))
+    cells = Ledger(store).cells("attack", "toy")
+    assert np.array_equal(samples.witnesses(map(cells.get, samples.keys)), samples.x + 1)
+
+
+def test_out_of_memory_halves_the_batch(tmp_path):
+    stage, store = ToyStage(tmp_path / "diary", batch=16, memory=5), Store(tmp_path)
+    work(stage, store, make_samples(32), Terms())
+    assert outcomes(store) == clean(32)
+    assert {len(entry["index"]) for entry in Ledger(store).entries("attack")} == {4}
+
+
+def test_an_exception_fails_one_input_of_its_batch(tmp_path):
+    stage, store = ToyStage(tmp_path / "diary", batch=8, raises=(7,)), Store(tmp_path)
+    with pytest.raises(StandoffError, match="a bad input"):
+        work(stage, store, make_samples(8), Terms())
+    work(stage, store, make_samples(8), Terms(tolerant=True))
+    assert outcomes(store) == [*clean(7), (7, "ValueError: a bad input")]
+
+
+def test_a_refused_licence_backs_off_and_leaves_the_input_waiting(tmp_path):
+    stage, store = ToyStage(tmp_path / "diary", refusals=2), Store(tmp_path)
+    with pytest.raises(SolverUnavailableError):
+        work(stage, store, make_samples(2), Terms(tolerant=True))
+    assert outcomes(store) == []
+    work(stage, store, make_samples(2), Terms(tolerant=True, patience=60))
+    assert outcomes(store) == clean(2)
+
+
+def jobs_needed(stage, store, samples, wall_time):
+    for number in range(1, 50):
+        try:
+            work(stage, store, samples, Terms(deadline=time.time() + wall_time))
+        except OutOfTime:
+            continue
+        return number
+    return None
+
+
+def test_an_input_is_started_only_where_its_limit_fits(tmp_path):
+    stage, store = ToyStage(tmp_path / "diary", limit=0.5, pause=0.5), Store(tmp_path)
+    assert jobs_needed(stage, store, make_samples(5), wall_time=1.4) >= 3
+    assert outcomes(store) == clean(5)
+    assert {entry["granted"] for entry in Ledger(store).entries("attack")} == {0.5}
+
+
+def test_a_limit_longer_than_any_job_is_spent_in_slices(tmp_path):
+    stage, store = ToyStage(tmp_path / "diary", limit=1.0, pause=1.0), Store(tmp_path)
+    assert jobs_needed(stage, store, make_samples(1), wall_time=0.4) >= 3
+    assert sum(entry["granted"] for entry in Ledger(store).entries("attack")) == pytest.approx(1)
+
+
+def test_a_job_that_finished_nothing_says_so(tmp_path):
+    with pytest.raises(OutOfTime) as stop:
+        work(ToyStage(tmp_path / "diary"), Store(tmp_path), make_samples(1), Terms(deadline=0))
+    assert not stop.value.progressed
+
+
+def start(folder, count, pause):
+    command = scenario("plain", folder, count, pause)
+    process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE)
+    process.stdout.readline()
+    process.stdout.close()
+    return process
+
+
+def test_two_writers_on_a_shard_lose_and_duplicate_nothing(tmp_path):
+    writers = [start(tmp_path, 40, 0.1), start(tmp_path, 60, 0.01)]
+    assert writers[1].wait() == 0
+    assert outcomes(Store(tmp_path)) == clean(60)  # it waited for the other's share
+    assert writers[0].wait() == 0
+    assert sorted(ToyStage(tmp_path / "diary").started()) == list(range(60))
+
+
+def test_kills_at_random_moments_repeat_only_the_input_in_hand(tmp_path):
+    chance, kills = random.Random(0), 6
+    for _ in range(kills):
+        process = start(tmp_path, 300, 0.002)
+        time.sleep(chance.uniform(0.01, 0.1))
+        process.kill()
+        process.wait()
+    assert 0 < len(outcomes(Store(tmp_path))) < 300
+    assert start(tmp_path, 300, 0).wait() == 0
+    assert outcomes(Store(tmp_path)) == clean(300)
+    assert sum(Counter(ToyStage(tmp_path / "diary").started()).values()) <= 300 + kills
+
+
+def test_a_run_resumed_after_a_full_disk_equals_a_clean_one(tmp_path):
+    assert "too large" in call(scenario("full_disk", tmp_path, 20, 2000), ROOT, succeeds=False)
+    (lane,) = tmp_path.glob("*.jsonl")
+    assert lane.stat().st_size == 2000
+    assert 0 < len(outcomes(Store(tmp_path))) < 20
+    work(ToyStage(tmp_path / "diary"), Store(tmp_path), make_samples(20), Terms())
+    assert outcomes(Store(tmp_path)) == clean(20)
