@@ -33,7 +33,7 @@ training:
 samples: 40 # test inputs a model, evenly across labels
 shard_size: 40 # inputs a job
 
-pools: [fast] # also balanced, strong, or a file of your own
+pools: [fast, fast-100] # also balanced, strong, or a file of your own
 
 exact:
   solver: native

@@ -22,6 +22,7 @@ training:
   pgd_steps: 10
   pgd_step_size: null # 2.5 * epsilon / pgd_steps
   ramp_epochs: 3
+  intervals: plain # looser bounds for the stability loss, and far cheaper on a CPU
 
 samples: 250
 shard_size: 125

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     AliasChoices,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     PositiveFloat,
     PositiveInt,
@@ -20,6 +16,16 @@ from pydantic import (
 
 from standoff.exact.milp.schedule import PAPER, Schedule
 from standoff.guard.modes import Mode
+from standoff.run.config_types import (
+    AnyCase,
+    Distinct,
+    Listed,
+    Location,
+    Names,
+    Section,
+    listed,
+    lowered,
+)
 from standoff.run.floor_config import FloorConfig
 from standoff.training.settings import METHODS, Length, Method, TrainingSettings, settings_for
 
@@ -28,49 +34,9 @@ if TYPE_CHECKING:
     from standoff.data.domain import Domain
 
 
-def _listed(value: object) -> object:
-    """One value, or several with commas between them, in place of a list."""
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
-    return [value] if isinstance(value, int | float) else value
-
-
-def _lowered(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
-
-
-def _once_each(values: list[Any]) -> list[Any]:
-    return list(dict.fromkeys(values))
-
-
-AnyCase = BeforeValidator(_lowered)
-Listed = BeforeValidator(_listed)
-Distinct = AfterValidator(_once_each)
-Location = Annotated[str, Field(min_length=1), AfterValidator(lambda p: str(Path(p).expanduser()))]
-Names = Annotated[list[str], Listed, Distinct]
 SolverName = Annotated[
     Literal["native", "highs", "gurobi", "mipverify", "mipverify-gurobi"], AnyCase
 ]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _read(cls, value: object) -> object:
-        """A key without a value keeps its default."""
-        value = cls.expand(value)
-        if isinstance(value, dict):
-            return {key: item for key, item in value.items() if item is not None}
-        return value
-
-    @classmethod
-    def expand(cls, value: object) -> object:
-        """The section that a single word stands for."""
-        return value
 
 
 class TrainingConfig(TrainingSettings):
@@ -164,9 +130,9 @@ class ExactConfig(Section):
 
     @classmethod
     def expand(cls, value: object) -> object:
-        if value is False or _lowered(value) in ("off", "none"):
+        if value is False or lowered(value) in ("off", "none"):
             return {"time_limits": []}
-        if _lowered(value) == "paper":
+        if lowered(value) == "paper":
             # Room for the four explorations, the main run and their tightening.
             return {"solver": "mipverify-gurobi", "schedule": "paper", "time_limits": [14_400]}
         return {"solver": value} if isinstance(value, str) else value
@@ -174,7 +140,7 @@ class ExactConfig(Section):
     @field_validator("schedule", mode="before")
     @classmethod
     def _named_schedule(cls, value: object) -> object:
-        return PAPER if _lowered(value) == "paper" else value
+        return PAPER if lowered(value) == "paper" else value
 
     def schedule_for(self, solver: str) -> Schedule | None:
         return None if solver == "native" else self.schedule
@@ -237,7 +203,7 @@ class Config(Section):
     @field_validator("datasets", mode="before")
     @classmethod
     def _named_datasets(cls, value: object) -> object:
-        names = _listed(value)
+        names = listed(value)
         if isinstance(names, list) and all(isinstance(name, str) for name in names):
             return {name: {} for name in names}
         return value
