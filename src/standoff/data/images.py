@@ -70,6 +70,7 @@ def _read_image(path: Path) -> NDArray[np.uint8]:
             if image.mode.startswith(("I", "F")):
                 raise StandoffError(f"{path} has more than 8 bits a channel: save it in an .npz")
             grey = image.mode in ("1", "L", "LA")
-            return np.atleast_3d(image.convert("L" if grey else "RGB")).transpose(2, 0, 1)
+            pixels = np.asarray(image.convert("L" if grey else "RGB"), np.uint8)
+            return np.atleast_3d(pixels).transpose(2, 0, 1)
     except (OSError, Image.DecompressionBombError) as error:
         raise StandoffError(f"cannot read the image {path}: {error}") from None

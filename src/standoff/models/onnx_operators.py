@@ -21,7 +21,7 @@ Ints = Tensor | Sequence[int]
 
 MAX_ELEMENTS = 2**29
 
-_CASTS = {
+_CASTS: dict[int, torch.dtype] = {
     onnx.TensorProto.BOOL: torch.bool,
     onnx.TensorProto.INT32: torch.int32,
     onnx.TensorProto.INT64: torch.int64,

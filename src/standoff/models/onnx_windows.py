@@ -1,7 +1,6 @@
 """ONNX's convolutions and pools in torch, with every way of padding them."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -9,7 +8,7 @@ from torch.nn import functional
 
 from standoff.errors import StandoffError
 
-Ints = Sequence[int]
+Ints = list[int] | tuple[int, ...]
 
 
 def _margins(

@@ -95,7 +95,7 @@ def _div(
 def _matmul(graph: GraphBuilder, shape: Shape, a: Affine | Array, b: Affine | Array) -> Affine:
     # The terms of the sums get the axes (batch, row of a, column of b, summed index).
     left, right = (side.positions if isinstance(side, Affine) else side for side in (a, b))
-    left = np.atleast_2d(left)[..., :, None, :]
+    left = (left[None] if left.ndim == 1 else left)[..., :, None, :]
     right = (right[:, None] if right.ndim == 1 else right).swapaxes(-1, -2)[..., None, :, :]
     if isinstance(a, Affine):
         if isinstance(b, Affine):

@@ -47,6 +47,9 @@ def _array(tensor: Tensor) -> Any:
 
 
 class _Mode(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # else the first operator spends seconds on importing the compiler

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -33,7 +34,7 @@ def window_positions(
     after = np.maximum(reach - before - source[-rank:], 0)
     margins = [(0, 0)] * (len(source) - rank) + list(zip(before, after, strict=True))
     padded = np.pad(np.arange(math.prod(source)).reshape(source), margins, constant_values=PADDING)
-    every = sliding_window_view(padded, tuple(extent), tuple(range(-rank, 0)))  # type: ignore[call-overload]
+    every: Any = sliding_window_view(padded, tuple(extent), tuple(range(-rank, 0)))
     places = [slice(0, size * step, step) for size, step in zip(result[-rank:], steps, strict=True)]
     chosen = every[(..., *places, *(slice(None, None, gap) for gap in gaps))]
     check_size(weights=chosen.size)

@@ -26,7 +26,7 @@ def session() -> Any:
 class Gurobi:
     def __init__(self, program: Scaled) -> None:
         self._program = program
-        self._model = gurobipy.Model(env=session())
+        self._model: Any = gurobipy.Model(env=session())
         self._variables = self._model.addMVar(program.matrix.shape[1], ub=1.0)
         # Each row is an equation, or has one side.
         bounded_below = np.isfinite(program.row_low)

@@ -2,15 +2,10 @@
 
 import os
 import shutil
-import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from standoff.errors import SolverUnavailableError, StandoffError
-
-if TYPE_CHECKING:  # NumPy loads OpenSSL, so it has to wait for Julia
-    from standoff.exact.milp.job import Job, Report
 
 _PACKAGE = Path(__file__).parents[2]
 _PROJECTS = (_PACKAGE / "bundle/envs/julia", _PACKAGE.parents[1] / "envs/julia")
@@ -39,43 +34,11 @@ def start(optimizer: str) -> Callable[..., None]:
             f"julia --project={project} -e 'using Pkg; Pkg.instantiate(); Pkg.build(\"PyCall\")'"
         ) from None
 
-    def run(job: "Job", report: "Report") -> None:
-        from standoff.exact.milp.job import Progress
+    # NumPy loads OpenSSL, so these have to wait for Julia.
+    from standoff.exact.milp.job import Job, Progress, Report
+    from standoff.exact.milp.plain_job import plain_job
 
-        point, bound = search(_as_plain_data(job))
-        report(Progress(point, bound))
+    def run(job: Job, report: Report) -> None:
+        report(Progress(*search(plain_job(job))))
 
     return run
-
-
-def _as_plain_data(job: "Job") -> dict[str, Any]:
-    """Arrays and numbers, with positions and classes counted from 1."""
-    from standoff.exact.milp.job import SOLVER_GAP
-
-    def layer(weights: Any, biases: Any, rectified: Any) -> dict[str, Any]:
-        return {
-            "starts": weights.indptr.astype(int) + 1,
-            "columns": weights.indices.astype(int) + 1,
-            "weights": weights.data,
-            "biases": biases,
-            "rectified": rectified.astype(int),
-        }
-
-    graph = job.graph
-    layers = [layer(graph.weights[k], graph.biases[k], graph.rectified[k]) for k in graph.layers]
-    layers.append(layer(graph.logit_weights, graph.logit_biases, 0 * graph.logit_biases))
-    return {
-        "layers": tuple(layers),
-        "x": job.x,
-        "low": job.low,
-        "high": job.high,
-        "class": 1 + int(job.prediction if job.target is None else job.target),
-        "targeted": job.target is not None,
-        "closest": job.goal == "distance",
-        "gap": SOLVER_GAP,
-        "tightening": job.tightening.method,
-        "tightening_seconds": job.tightening.seconds,
-        "tightening_gaps": (job.tightening.relative_gap, job.tightening.absolute_gap),
-        "seconds": job.seconds,
-        "deadline": time.time() + job.seconds_left,
-    }
