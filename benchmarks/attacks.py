@@ -7,6 +7,7 @@ On a CPU it uses one thread and reports CPU seconds; on a GPU, wall time.
 """
 
 import argparse
+import sys
 import time
 from pathlib import Path
 
@@ -88,6 +89,7 @@ def main():
     measure = throughput if arguments.throughput else compare
     rows = []
     for network, own in reference.groupby("network"):
+        print(network, file=sys.stderr)
         model = standoff.load_model(HERE / "networks" / f"{network}.onnx")
         rows += measure(arguments, network, model, images[network.partition("-")[0]], own)
     table = pd.DataFrame(rows)

@@ -1,6 +1,7 @@
 """Each attack against answers that are known."""
 
 import csv
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -9,10 +10,13 @@ import torch
 from torch import nn
 
 import standoff
+from standoff.attacks import smoothed
 from standoff.attacks.pgd import perturb
 from standoff.attacks.pools import Pool
+from standoff.attacks.record import Record
 from standoff.attacks.smoothing import Smoothing
 from standoff.attacks.specs import Bim, Carlini, FastGradient, Search, Smoothed, Uniform
+from standoff.attacks.start import start_batch
 from standoff.data.datasets import load_dataset
 from standoff.data.domain import Domain
 from tests.attacks.helpers import (
@@ -197,6 +201,24 @@ def test_smoothing_reaches_a_relu_however_it_is_called(rectify):
         logits = model(points)
     assert torch.equal(logits, model(points))
     assert torch.autograd.grad(logits[:, 1].sum(), points)[0].mean() > 0  # truly -2.5
+
+
+def test_fast_never_reads_a_tensor_so_a_gpu_is_never_waited_for():
+    batch, _ = start_batch(perceptron(), inputs(), "linf", None, Domain(), 6)
+    # Tensors on the meta device have no values: reading one raises.
+    moved = {name: value.to("meta") for name, value in vars(batch).items() if hasattr(value, "to")}
+    batch = replace(batch, **moved, record=Record(moved["x"]))
+    smoothed.run(batch, Smoothed(calls=100))
+    assert batch.best.is_meta
+
+
+def test_the_gpus_way_of_keeping_records_gives_the_same_results(monkeypatch):
+    model, x, pool = perceptron(), inputs(), OWN.only("smoothed", "deepfool", "fast_gradient")
+    expected = standoff.attack(model, x, pool=pool)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+    for name, outcome in standoff.attack(model, x, pool=pool).attacks.items():
+        assert torch.equal(outcome.witness, expected.attacks[name].witness), name
+        assert outcome.traces == expected.attacks[name].traces, name
 
 
 def test_fast_works_without_any_relu():

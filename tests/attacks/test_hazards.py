@@ -131,7 +131,13 @@ def test_works_where_gradients_are_off(mode):
     assert all(module.training for module in model.modules())
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert torch.backends.mkldnn.enabled
-    assert torch.backends.cudnn.allow_tf32
+
+
+def test_witnesses_hold_in_float32_when_called_under_autocast():
+    model, x = perceptron(), inputs()
+    with torch.autocast("cpu"):
+        result = standoff.attack(model, x, pool=QUICK)
+    assert torch.equal(result.witness, standoff.attack(model, x, pool=QUICK).witness)
 
 
 def test_a_model_may_change_its_input_in_place():

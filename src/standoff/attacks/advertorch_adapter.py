@@ -16,8 +16,8 @@ from standoff.errors import StandoffError
 
 def run(batch: Batch, spec: AdverTorch) -> None:
     library = import_attacks()
-    kind = getattr(library, spec.name, None)
-    if not (inspect.isclass(kind) and issubclass(kind, library.Attack)):
+    kind: Any = getattr(library, spec.name, None)
+    if library.Attack not in getattr(kind, "__mro__", ()):
         raise StandoffError(f"AdverTorch has no attack {spec.name!r}")
     parameters = inspect.signature(kind).parameters
     if batch.target is not None and "targeted" not in parameters:

@@ -22,7 +22,7 @@ from standoff.attacks.pools import Pool, load_pool
 from standoff.attacks.record import Record
 from standoff.attacks.specs import AttackSpec, Norm
 from standoff.attacks.start import start_batch
-from standoff.attacks.witness import confirm, placed_for
+from standoff.attacks.witness import confirm, copied, placed_for
 from standoff.data.domain import UNIT_BOX, Domain
 from standoff.errors import StandoffError
 from standoff.models.fitting import fit_to_data
@@ -69,7 +69,7 @@ def attack(
     target: int | Sequence[int] | Tensor | None = None,
     domain: Domain | tuple[ArrayLike, ArrayLike] = UNIT_BOX,
     seed: int = 0,
-    indices: Sequence[int] | Tensor | ArrayLike | None = None,
+    indices: Tensor | ArrayLike | None = None,
     labels: Tensor | ArrayLike | None = None,
     device: str | torch.device | None = None,
     batch_size: int | None = None,
@@ -84,7 +84,7 @@ def attack(
     with torch.inference_mode(False):
         model = _working_model(model, device)
         inputs = placed_for(model, x).to(device)
-    places = list(range(len(inputs))) if indices is None else torch.as_tensor(indices).tolist()
+    places = list(range(len(inputs))) if indices is None else copied(indices).tolist()
     check_arguments(inputs, norm, seed, places, batch_size)
     model = _sparing_inputs(fit_to_data(model, tuple(inputs.shape[1:])), inputs[:1])
     if not isinstance(pool, Pool):

@@ -1,6 +1,7 @@
 """Carlini & Wagner (2017). Each input has its own round, constant and τ."""
 
 import math
+from typing import Any
 
 import torch
 
@@ -21,7 +22,7 @@ def run(batch: Batch, spec: Carlini) -> None:
     from standoff.attacks import foolbox_adapter
 
     # Foolbox's early abort looks at the whole batch, so an input's result would depend on it.
-    arguments = {"steps": spec.steps, "stepsize": spec.rate, "abort_early": False}
+    arguments: dict[str, Any] = {"steps": spec.steps, "stepsize": spec.rate, "abort_early": False}
     foolbox_adapter.run(batch, Foolbox(name="L2CarliniWagnerAttack", arguments=arguments))
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from standoff.attacks.batch import Batch, difference_weights
 from standoff.attacks.specs import Norm
-from standoff.attacks.witness import contest, pull_back
+from standoff.attacks.witness import contest, copied, pull_back
 from standoff.errors import StandoffError, StandoffWarning
 
 # With fewer inputs, a poor accuracy says little.
@@ -61,7 +61,7 @@ def warn_if_misleading(
     if len(usable) and (usable >= 0).all() and ((usable.sum(1) - 1).abs() < 1e-4).all():
         _warn("the model returns probabilities, which weaken attacks; remove its final softmax")
     if labels is not None:
-        _warn_near_chance(batch, torch.as_tensor(labels).to(batch.x.device))
+        _warn_near_chance(batch, copied(labels).to(batch.x.device))
 
 
 def _second_look(batch: Batch) -> tuple[Tensor, Tensor]:

@@ -13,8 +13,8 @@ from standoff.errors import StandoffError
 
 
 def run(batch: Batch, spec: Foolbox) -> None:
-    kind = getattr(foolbox.attacks, spec.name, None)
-    if not (inspect.isclass(kind) and issubclass(kind, foolbox.Attack)):
+    kind: Any = getattr(foolbox.attacks, spec.name, None)
+    if foolbox.Attack not in getattr(kind, "__mro__", ()):
         raise StandoffError(f"Foolbox has no attack {spec.name!r}")
     arguments = dict(spec.arguments)
     if "distance" in inspect.signature(kind).parameters:

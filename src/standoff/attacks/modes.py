@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain
 
 import torch
 from torch import nn
@@ -18,15 +17,18 @@ def differentiating(model: nn.Module) -> Iterator[None]:
     """Eval mode, gradients and full float32, whatever the caller had set. All are restored."""
     with ExitStack() as stack, torch.inference_mode(False), torch.enable_grad(), evaluating(model):
 
-        def switch_off(backend: object, flag: str) -> None:
-            if getattr(backend, flag):
-                stack.callback(setattr, backend, flag, True)
-                setattr(backend, flag, False)
+        def override(backend: object, setting: str, value: object) -> None:
+            stack.callback(setattr, backend, setting, getattr(backend, setting))
+            setattr(backend, setting, value)
 
-        switch_off(torch.backends.cudnn, "allow_tf32")
-        switch_off(torch.backends.cuda.matmul, "allow_tf32")
-        tensors = chain(model.parameters(), model.buffers())
+        for device in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device):
+                stack.enter_context(torch.autocast(device, enabled=False))
+        tensors = [*model.parameters(), *model.buffers()]
+        if any(tensor.is_cuda for tensor in tensors):
+            override(torch.backends.cuda.matmul, "fp32_precision", "ieee")
+            override(torch.backends.cudnn.conv, "fp32_precision", "ieee")  # type: ignore[attr-defined]
         if all(tensor.numel() <= _SMALL_KERNEL for tensor in tensors if tensor.ndim > 2):
-            switch_off(torch.backends.mkldnn, "enabled")
+            override(torch.backends.mkldnn, "enabled", False)
             stack.enter_context(torch.backends.nnpack.flags(enabled=False))
         yield

@@ -28,7 +28,7 @@ _LANDING_STEPS = 3  # at the end of a descent, these only move the radius
 _LOOK_EVERY = 4
 _STRETCHES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1)
 # For the checks before and after the attack, the smoothing's first pass and the stretches.
-_RESERVED_CALLS = 20
+_RESERVED_CALLS = 22
 
 
 @dataclass(frozen=True)

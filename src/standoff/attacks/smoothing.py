@@ -52,7 +52,7 @@ class Smoothing(TorchFunctionMode):
         slope = None if leak is None else self._slope(args[0].detach())
         if slope is None:
             return func(*args, **kwargs)
-        output = _Rectifier.apply(args[0], slope * (1 - leak) + leak if leak else slope, leak)
+        output = _rectify(args[0], slope * (1 - leak) + leak if leak else slope, leak)
         in_place = kwargs.get("inplace") or func in (torch.relu_, Tensor.relu_)
         return args[0].copy_(output) if in_place else output
 
@@ -103,3 +103,6 @@ class _Rectifier(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return gradient * ctx.saved_tensors[0], None, None
+
+
+_rectify: Callable[..., Tensor] = _Rectifier.apply

@@ -9,7 +9,7 @@ from standoff.attacks.batch import Batch
 from standoff.attacks.norms import measure
 from standoff.attacks.record import Record
 from standoff.attacks.specs import Norm
-from standoff.attacks.witness import lead_and_rounding, per_input
+from standoff.attacks.witness import copied, lead_and_rounding, per_input
 from standoff.data.domain import Domain
 from standoff.errors import StandoffError
 
@@ -61,7 +61,7 @@ def start_batch(
 
 
 def _targets(target: int | Sequence[int] | Tensor, x: Tensor, classes: int) -> Tensor:
-    given = torch.as_tensor(target)
+    given = copied(target)
     if given.shape not in ((), (1,), (len(x),)) or given.is_floating_point():
         raise StandoffError(f"the target needs one class, or one for each of {len(x)} inputs")
     if len(unknown := given[(given < 0) | (given >= classes)]):

@@ -62,15 +62,15 @@ def pull_back(outputs: Tensor, inputs: Tensor, weights: Tensor, *, again: bool =
 
 def placed_for(model: nn.Module, x: Tensor | ArrayLike) -> Tensor:
     """A copy of `x` in the model's precision and on its device."""
-    copy = _as_tensor(x)
+    copy = copied(x)
     return like_weights(model, copy if copy.is_floating_point() else copy.float())
 
 
 def per_input(classes: Tensor | ArrayLike, x: Tensor) -> Tensor:
-    return _as_tensor(classes).to(x.device, torch.int64).expand(len(x))
+    return copied(classes).to(x.device, torch.int64).expand(len(x))
 
 
-def _as_tensor(values: Tensor | ArrayLike) -> Tensor:
+def copied(values: Tensor | ArrayLike) -> Tensor:
     """Always a copy: an array may be read-only, and a tensor may come from `inference_mode`."""
     if isinstance(values, Tensor):
         return values.detach().clone(memory_format=torch.contiguous_format)
