@@ -121,7 +121,7 @@ def _attacks(document: object, folder: Path) -> dict[str, AttackSpec]:
     for key in document:
         if key not in ("attacks", "format"):
             raise StandoffError(f"unknown key {key!r}; the attacks go under 'attacks'")
-    if document.get("format", _FORMAT) != _FORMAT:
+    if str(document.get("format", _FORMAT)) != str(_FORMAT):
         raise StandoffError(f"this version reads format {_FORMAT}, not {document['format']!r}")
     entries = document.get("attacks")
     if isinstance(entries, list) and all(isinstance(entry, str) for entry in entries):

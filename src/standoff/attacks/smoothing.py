@@ -77,7 +77,7 @@ class Smoothing(TorchFunctionMode):
 
 def _leak(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> float | None:
     """The slope below zero if this call is a rectifier, and otherwise None."""
-    if not args:
+    if not (args and isinstance(args[0], Tensor) and args[0].is_floating_point()):
         return None
     if func in _RELUS:
         return 0.0

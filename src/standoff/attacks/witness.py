@@ -47,7 +47,9 @@ def lead_and_rounding(
     gradient = pull_back(lead, points, torch.ones_like(lead))
     with torch.no_grad():
         terms = (gradient * points).nan_to_num(0, 0, 0).abs().flatten(1).sum(1)
-        size = torch.stack([ahead.abs(), behind.abs(), logits.abs().median(1).values]).amax(0)
+        # The median, since a class may be masked out by a huge or infinite logit.
+        typical = logits.nan_to_num(0, 0, 0).abs().median(1).values
+        size = torch.stack([ahead.abs(), behind.abs(), typical]).amax(0)
         return lead.detach(), _PER_LOGIT * size + _PER_TERM * terms
 
 
