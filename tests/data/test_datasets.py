@@ -55,6 +55,8 @@ def test_official_files(shared):
 def test_idx_files(tmp_path, suffix):
     images = write_idx(tmp_path, suffix)
     assert_clean(load_dataset(tmp_path))
+    assert_clean(load_dataset(tmp_path, domain=Domain(-1, 2)))
+    assert np.array_equal(load_dataset(tmp_path, domain=Domain(0, 255)).x, BYTES)
     with pytest.raises(StandoffError, match="lacks the file train-images"):
         load_dataset(tmp_path, "train")
     images.write_bytes(images.read_bytes()[:-20])

@@ -188,3 +188,8 @@ def test_shapes_that_an_export_computes_are_worked_out_once(tmp_path):
     assert model.rigid_shape is None
     assert torch.equal(model(x), ComputedShapes()(x))
     assert_lowered(model)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript_module():
+    assert_lowered(torch.jit.trace(residual_network().eval(), torch.rand(1, *IMAGE)))

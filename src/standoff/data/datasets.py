@@ -72,7 +72,7 @@ def load_dataset(
 ) -> Dataset:
     """Read a dataset whose inputs lie in `domain`, by default [0, 1].
 
-    Pixel bytes are divided by 255, unless the domain reaches past 1.
+    Pixel bytes are divided by 255, unless the domain is meant for them as they are.
     """
     x, y, found, images = _read(source, split, label_column)
     if np.array_equal(np.unique(y), (-1, 1)):
@@ -80,7 +80,7 @@ def load_dataset(
     if y.min() < 0 and (y != UNLABELLED).any():
         raise StandoffError(f"{source}: labels must count from 0, or be -1 and 1")
     low, high = (domain or UNIT_BOX).bounds(x.shape[1:])
-    as_pixels = high.max() <= 1 and _are_pixels(source, x, images)
+    as_pixels = high.max() < 255 if images else high.max() <= 1 and _are_pixels(source, x)
     inputs = np.array(x, np.float32, order="C")
     if as_pixels:
         inputs /= np.float32(255)
@@ -99,14 +99,12 @@ def load_arrays(
 ) -> tuple[Array, NDArray[np.int64]]:
     """Inputs without loss of precision, and labels. Bytes, and only bytes, stand for x / 255."""
     x, y, _, images = _read(source, split, label_column)
-    if _are_pixels(source, x, images):
+    if images or _are_pixels(source, x):
         return x.astype(np.uint8, copy=False), y
     return x if x.dtype == np.float32 else x.astype(np.float64), y
 
 
-def _are_pixels(source: str | Path, x: Array, images: bool) -> bool:
-    if images:
-        return True
+def _are_pixels(source: str | Path, x: Array) -> bool:
     plausible = x.dtype == np.uint8 or x.ndim > 2 or x[0].size >= MIN_PIXELS
     if not (plausible and x.min() >= 0 and 1 < x.max() <= 255):
         return False

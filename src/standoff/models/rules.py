@@ -38,9 +38,7 @@ def _constant(operand: Operand | None, operation: str) -> Array:
 
 
 @_rule("clone", "_to_copy")
-def _same(graph: GraphBuilder, shape: Shape, x: Affine, **options: Any) -> Affine:
-    if options.get("dtype") not in (None, torch.float32, torch.float64):
-        raise refuse(f"the model rounds to {options['dtype']}")
+def _same(graph: GraphBuilder, shape: Shape, x: Affine, **_: Any) -> Affine:
     return x
 
 

@@ -48,7 +48,7 @@ def _array(tensor: Tensor) -> Any:
 
 class _Mode(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -125,6 +125,8 @@ class Tracer(_Mode):
         moved = self._move(func, args, kwargs) if name in _MOVES else None
         result = func(*args, **kwargs)
         first, *others = tree_leaves(result)
+        if first.dtype not in (torch.float32, torch.float64):
+            raise refuse(f"the model rounds to {first.dtype}")
         if name in _SOFTMAXES:
             if first.shape[args[1]] != first.numel():
                 raise _unsupported(name)

@@ -26,15 +26,15 @@ def session() -> Any:
 class Gurobi:
     def __init__(self, program: Scaled) -> None:
         self._program = program
-        self._model: Any = gurobipy.Model(env=session())
-        self._variables = self._model.addMVar(program.matrix.shape[1], ub=1.0)
+        self._model = gurobipy.Model(env=session())
+        self._variables: Any = self._model.addMVar(program.matrix.shape[1], ub=1.0)
         # Each row is an equation, or has one side.
         bounded_below = np.isfinite(program.row_low)
         senses = np.where(
             program.row_low == program.row_high, "=", np.where(bounded_below, ">", "<")
         )
         sides = np.where(bounded_below, program.row_low, program.row_high)
-        self._rows = self._model.addMConstr(program.matrix, self._variables, senses, sides)
+        self._rows: Any = self._model.addMConstr(program.matrix, self._variables, senses, sides)
 
     def relax(
         self, cost: Vector, low: Vector, high: Vector, seconds: float
