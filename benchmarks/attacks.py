@@ -34,14 +34,14 @@ def pool_named(name, x):
     return load_pool(name, shape=x.shape[1:])
 
 
-def timed(model, x, pool, device, indices=None):
+def timed(model, x, pool, device, **options):
     # Compiling Foolbox's solver and starting the device are left out.
     if "brendel" in pool.attacks:
         standoff.attack(model, x[:4], pool=Pool("warm", {"brendel": Brendel(steps=2)}))
     standoff.attack(model, x[:1], pool="fast", device=device)
     clock = time.process_time if device == "cpu" else time.perf_counter
     began = clock()
-    result = standoff.attack(model, x, pool=pool, indices=indices, device=device)
+    result = standoff.attack(model, x, pool=pool, device=device, **options)
     return result, clock() - began
 
 
@@ -49,7 +49,7 @@ def compare(arguments, network, model, images, reference):
     indices, upper = reference["index"].to_numpy(), reference["upper"].to_numpy()
     x = images[indices]
     for name in arguments.pools.split(","):
-        result, seconds = timed(model, x, pool_named(name, x), arguments.device, indices)
+        result, seconds = timed(model, x, pool_named(name, x), arguments.device, indices=indices)
         distance, found = result.distance.numpy(), result.found.numpy()
         yield {
             "network": network,
@@ -64,7 +64,7 @@ def compare(arguments, network, model, images, reference):
 
 def throughput(arguments, network, model, images, reference):
     x = np.resize(images, (arguments.throughput, *images.shape[1:]))
-    result, seconds = timed(model, x, load_pool("fast"), arguments.device)
+    result, seconds = timed(model, x, load_pool("fast"), arguments.device, batch_size=len(x))
     found = 100 * result.found.double().mean().item()
     yield {"network": network, "found %": found, "inputs a second": len(x) / seconds}
 
@@ -76,7 +76,7 @@ def main():
     parser.add_argument("--pools", default="fast,balanced,fmn,deepfool")
     parser.add_argument("--networks", default="", help="a regular expression")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--throughput", type=int, help="time `fast` alone, on so many inputs")
+    parser.add_argument("--throughput", type=int, help="time `fast` on one batch of this size")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
 

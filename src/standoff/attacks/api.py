@@ -29,7 +29,7 @@ from standoff.models.fitting import fit_to_data
 
 # Features in one batch: on a CPU the attacks' state should stay in the cache.
 _CPU_FEATURES = 320_000
-_GPU_FEATURES = 8_000_000
+_GPU_FEATURES = 2_000_000
 # Shares by which a witness too close to the boundary is pushed outwards.
 _NUDGES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
 

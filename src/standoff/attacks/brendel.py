@@ -30,7 +30,10 @@ def run(batch: Batch, spec: Brendel) -> None:
         for points in (batch.x, batch.record.witness[batch.rows])
     )
     try:
-        points = _attack(batch, spec).run(model, inputs, criterion(batch), starting_points=starts)
+        with warnings.catch_warnings():  # Foolbox's remarks on its own workings
+            warnings.filterwarnings("ignore", "At the first initialisation|The given NumPy array")
+            attack = _attack(batch, spec)
+            points = attack.run(model, inputs, criterion(batch), starting_points=starts)
     except AssertionError:  # a randomised model has changed its mind about a starting point
         return
     accept(batch, low + (high - low) * points)
@@ -38,17 +41,15 @@ def run(batch: Batch, spec: Brendel) -> None:
 
 def _attack(batch: Batch, spec: Brendel) -> Any:
     kinds = {"linf": "LinfinityBrendelBethgeAttack", "l2": "L2BrendelBethgeAttack"}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "At the first initialisation")
-        attack = getattr(foolbox.attacks, kinds[batch.norm])(
-            steps=spec.steps,
-            lr=spec.rate / len(batch),  # Foolbox multiplies it by the size of the whole batch
-            lr_decay=spec.rate_factor,
-            lr_num_decay=spec.rate_decays,
-            momentum=spec.momentum,
-            overshoot=spec.overshoot,
-            binary_search_steps=spec.bisections,
-        )
+    attack = getattr(foolbox.attacks, kinds[batch.norm])(
+        steps=spec.steps,
+        lr=spec.rate / len(batch),  # Foolbox multiplies it by the size of the whole batch
+        lr_decay=spec.rate_factor,
+        lr_num_decay=spec.rate_decays,
+        momentum=spec.momentum,
+        overshoot=spec.overshoot,
+        binary_search_steps=spec.bisections,
+    )
     attack._optimizer = _SafeSolver(attack._optimizer)
     return attack
 
