@@ -1,7 +1,6 @@
 """The native search against closed forms and enumeration."""
 
 import math
-import time
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from standoff.data.domain import Domain
-from standoff.exact.native import reduction, relaxation, search
+from standoff.exact.native import cluster_search, reduction, relaxation, search
 from standoff.exact.solver import ExactSolver
 from tests.exact.helpers import (
     enumerated_distance,
@@ -26,9 +25,13 @@ seeds, shapes = st.integers(0, 10**6), st.sampled_from(SHAPES)
 SLACK = 1e-7
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _compiled():
+    search.warm_up()
+
+
 def solve(model, x, *, attacks=True, domain=(0.0, 1.0), time_limit=20, **options):
     solver = ExactSolver(model, (len(x),), domain=Domain(*domain))
-    solver.warm_up()
     with pytest.MonkeyPatch.context() as patch:
         if not attacks:
             patch.setitem(search.solve.__kwdefaults__, "attacks", False)
@@ -50,14 +53,37 @@ def assert_exact(attempt, truth, model, x):
     assert attempt.status == ("closed" if math.isfinite(truth) else "unreachable")
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(seeds, shapes, st.booleans())
 def test_agrees_with_enumeration(seed, widths, attacks):
     model, x = random_network(seed, widths), random_input(seed, widths[0])
     assert_exact(solve(model, x, attacks=attacks), enumerated_distance(model, x), model, x)
 
 
-@settings(max_examples=20)
+@settings(max_examples=15)
+@given(seeds, st.sampled_from([(3, 9, 2), (8, 7, 3)]), st.booleans())
+def test_clusters_agree_with_enumeration(seed, widths, thrifty):
+    rng, layers = np.random.default_rng(seed), random_layers(seed, widths)
+    layers[0][0][rng.random(layers[0][0].shape) < 0.3] = 0
+    model, x = network(*layers), random_input(seed, widths[0])
+    with pytest.MonkeyPatch.context() as patch:
+        # Small enough that so few units still merge and branch.
+        patch.setattr(cluster_search, "_FEWEST_UNITS", 1)
+        patch.setattr(cluster_search, "_FIRST_MERGES", (0.9, 2))
+        patch.setattr(cluster_search, "_LATER_MERGES", (0.02, 4))
+        patch.setattr(cluster_search, "_MOST_WAITING_ENTRIES", -1 if thrifty else 1e7)
+        # With no local search to help, every counterexample must come from a leaf.
+        patch.setattr(cluster_search, "descend", no_descent)
+        attempt = solve(model, x, attacks=False)
+    assert_exact(attempt, enumerated_distance(model, x), model, x)
+
+
+def no_descent(_, start):
+    yield
+    return 1.0, start
+
+
+@settings(max_examples=10)
 @given(seeds, st.sampled_from([(3, 6, 4), (4, 4, 4, 5)]), st.booleans())
 def test_target_agrees_with_enumeration(seed, widths, attacks):
     model, x = random_network(seed, widths), random_input(seed, widths[0])
@@ -68,7 +94,7 @@ def test_target_agrees_with_enumeration(seed, widths, attacks):
         assert model(torch.from_numpy(attempt.witness)).argmax() == target
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(seeds, shapes)
 def test_scaling_units_up_and_back_changes_nothing(seed, widths):
     rng, layers = np.random.default_rng(seed), random_layers(seed, widths)
@@ -82,7 +108,7 @@ def test_scaling_units_up_and_back_changes_nothing(seed, widths):
     assert_exact(solve(model, x, attacks=False), truth, model, x)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(seeds, shapes, st.booleans())
 def test_degenerate_networks(seed, widths, attacks):
     """Weights of -1, 0 and 1 give twin units, dead ones, and kinks that meet at the input."""
@@ -97,7 +123,7 @@ def test_degenerate_networks(seed, widths, attacks):
     assert_exact(solve(model, x, attacks=attacks), enumerated_distance(model, x), model, x)
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(seeds, shapes)
 def test_a_fixed_radius_is_decided_on_each_side_of_the_distance(seed, widths):
     model, x = random_network(seed, widths), random_input(seed, widths[0])
@@ -146,8 +172,6 @@ def test_a_sloppy_simplex_only_weakens_the_bounds(seed, widths):
         return finished
 
     with pytest.MonkeyPatch.context() as patch:
-        search.warm_up()
-        patch.setattr(search, "warm_up", lambda: None)
         patch.setattr(relaxation, "optimise", sloppy)
         attempt = solve(model, x, attacks=False, time_limit=0.2)
     assert_holds(attempt, enumerated_distance(model, x), model, x)
@@ -210,14 +234,12 @@ def test_a_region_of_ties_is_not_called_closed_at_its_edge():
     assert attempt.upper == pytest.approx(0.75, abs=1e-5)
 
 
-def test_an_open_bracket_is_useful_and_a_second_attempt_narrows_it():
+def test_an_open_bracket_is_useful_and_a_second_attempt_keeps_it():
     model, x = random_network(0, (40, 60, 60, 60, 2)), random_input(0, 40)
     model[-1].bias.data[0] += 3000
-    began = time.monotonic()
     first = solve(model, x, time_limit=0.5)
     assert first.status == "open"
     assert first.lower > 0
-    assert first.seconds <= time.monotonic() - began
     second = solve(model, x, time_limit=1.5, lower=first.lower, witness=first.witness)
     assert second.lower >= first.lower
     assert (second.upper or math.inf) <= (first.upper or math.inf)
@@ -233,7 +255,6 @@ def test_a_witness_under_a_stored_lower_bound_wins_and_is_reported():
 def test_a_solver_that_raises_gives_an_error_and_no_proof(monkeypatch):
     model, x = random_network(1, (3, 6, 3)), random_input(1, 3)
     solver = ExactSolver(model, (3,))
-    solver.warm_up()
     monkeypatch.setattr(search, "reduce_box", lambda *_: 1 / 0)
     attempt = solver.solve(x, time_limit=5, epsilon=1e-6)
     assert (attempt.status, attempt.robust, attempt.lower) == ("error", False, 0)

@@ -43,18 +43,14 @@ class ExactSolver:
         self.graph = to_graph(self.model, self.shape)
         self.low, self.high = (end.ravel().astype(np.float64) for end in domain.bounds(self.shape))
         self._threads = ThreadpoolController()
-        self._warm = False
 
     def warm_up(self) -> None:
         """Do the one-off work that no input's time should hold: compiling, starting a solver."""
-        if self._warm:
-            return
         native.warm_up()
         if self.solver != "native":
             from standoff.exact.milp import search as milp
 
             milp.warm_up(self.solver, self.schedule)
-        self._warm = True
 
     def solve(
         self,

@@ -13,7 +13,7 @@ from standoff.exact.native.rows import Floats, Integers, Rows, add, copy_row, do
 
 LOOSE = -1
 # Places in `Basis.tally`.
-STEPS, FRESH_STEPS, FACTORINGS, PIVOTS = range(4)
+STEPS, FRESH_STEPS, FACTORINGS = range(3)
 SMALLEST_PIVOT = 1e-9
 _NOISE = 1e-14
 

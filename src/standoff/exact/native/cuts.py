@@ -11,7 +11,7 @@ from standoff.compiled import in_place
 from standoff.exact.native.basis import LOOSE, Basis
 from standoff.exact.native.network import ROUNDOFF, Network, Ranges
 from standoff.exact.native.programme import Programme, add_row
-from standoff.exact.native.rows import Floats, copy_row, entries
+from standoff.exact.native.rows import Floats, Integers, copy_row, entries
 from standoff.exact.native.simplex import TOLERANCE, Vertex
 
 # Over more inputs than this, the envelope is nearly the chord.
@@ -20,9 +20,7 @@ _BISECTIONS = 30
 
 
 @in_place
-def prices(
-    net: Network, lp: Programme, multiplier: Floats, costs: Floats, price: Floats
-) -> None:
+def prices(net: Network, lp: Programme, multiplier: Floats, costs: Floats, price: Floats) -> None:
     """What the bound gains for each step up in a unit's output, its own rows aside."""
     for unit in range(len(net.bias)):
         price[unit] = costs[net.inputs + unit]
@@ -106,9 +104,8 @@ def add_envelopes(
     vertex: Vertex,
     costs: Floats,
     price: Floats,
-    stiffness: float,
-) -> int:
-    """Cut the vertex off at each unit that it overstates, and return how many. Spoils `costs`.
+) -> None:
+    """Cut the vertex off at each unit that it overstates. Spoils `costs`.
 
     Many facets are about as violated. Of those, take the one that leaves the reduced costs
     farthest from zero, so that the inputs stay where they are and the bound takes all the gain.
@@ -120,7 +117,6 @@ def add_envelopes(
         last_cut[unit] = LOOSE
     for row in range(units, lp.count[0]):
         earlier_cut[row], last_cut[lp.owner[row]] = last_cut[lp.owner[row]], row
-    added = 0
     for unit in range(units):
         value, row = net.inputs + unit, lp.count[0]
         begin, count = entries(net.units, unit)
@@ -143,7 +139,7 @@ def add_envelopes(
             mass[k] = weight * reach
             high += max(weight * floor, weight * ceiling)
             pull = min(max(costs[column] * reach / -price[unit], -1e3), 1e3)
-            level[k] = pull - stiffness * min(max(t, 0.0), 1.0)
+            level[k] = pull - min(max(t, 0.0), 1.0)
         line = _fill(mass, level, count, high)
         upper, height, total = 0.0, 0.0, 0.0
         for k in range(count):
@@ -161,10 +157,8 @@ def add_envelopes(
             lp.extra.start[row + 1] = at
             _append(lp, basis, vertex, unit, 0.0, -size[unit], upper)
             add_row(net, lp, row, -price[unit], costs)
-            added += 1
         else:
             _shift_cuts(net, lp, vertex, last_cut[unit], earlier_cut, -1.0, costs)
-    return added
 
 
 @in_place
@@ -173,7 +167,7 @@ def _shift_cuts(
     lp: Programme,
     vertex: Vertex,
     row: int,
-    earlier_cut: Floats,
+    earlier_cut: Integers,
     sign: float,
     costs: Floats,
 ) -> None:

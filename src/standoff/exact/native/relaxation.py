@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from standoff.compiled import in_place
 from standoff.exact.native import cuts
-from standoff.exact.native.basis import FACTORINGS, FRESH_STEPS, LOOSE, STEPS, Basis, factor
+from standoff.exact.native.basis import FACTORINGS, LOOSE, STEPS, Basis, factor
 from standoff.exact.native.network import Network, Ranges, evaluate, greatest
 from standoff.exact.native.pinning import INFEASIBLE, pin
 from standoff.exact.native.programme import Programme, add_row, certify, set_bounds
@@ -16,14 +16,13 @@ from standoff.exact.native.ranges import Region, empty_scratch, narrow
 from standoff.exact.native.reduction import Reduced
 from standoff.exact.native.rows import Floats, add, empty_rows
 from standoff.exact.native.simplex import Vertex, optimise
-from standoff.exact.native.tasks import Task, finish
+from standoff.exact.native.tasks import Task
 
 _MOST_STEP_ENTRIES = 24_000_000
 _ENTRIES_BETWEEN_PAUSES = 20_000_000
 _CUTS_A_UNIT = 8
 # Ties between reduced costs make the simplex circle; this much noise parts them.
 _PERTURBATION = 1e-11
-STIFFNESS = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +56,7 @@ class Relaxation:
             np.full(values + rows, LOOSE),
             empty_rows(steps, min(steps * (values + 1), _MOST_STEP_ENTRIES)),
             np.zeros(steps, np.int64),
-            np.zeros(4, np.int64),
+            np.zeros(3, np.int64),
         )
         self.vertex = Vertex(
             np.zeros(values),
@@ -79,12 +78,6 @@ class Relaxation:
         self._values, self._sums = np.zeros(values), np.zeros(units)
         self._pivots = 1 + _ENTRIES_BETWEEN_PAUSES // (2 * int(lengths.sum()) + 10 * values + 1)
         self._pivots = min(self._pivots, 10 * values + 100)
-
-    def warm_up(self) -> None:
-        self.start_at(self.evaluate(self.costs)[1])
-        finish(self.solve())
-        self.narrow()
-        self.cut(True)
 
     def aim(self, objective: Floats, offset: float) -> None:
         """Bound `objective @ values + offset` from now on."""
@@ -123,17 +116,13 @@ class Relaxation:
             self.net, self.size, self.ranges, self.costs, self.constant, region, self._scratch
         )
 
-    def cut(self, envelopes: bool) -> int:
-        """Renew the cuts after a solve, and return the number of new envelope cuts."""
+    def cut(self) -> None:
+        """Renew the cuts after a solve."""
         state = (self.lp, self.basis, self.vertex)
         set_bounds(self.net, self.ranges, self.lp)
         cuts.drop_loose_cuts(len(self.price), *state)
         cuts.add_chords(self.net, self.ranges, *state)
-        if not envelopes:
-            return 0
-        return cuts.add_envelopes(
-            self.net, self.size, self.ranges, *state, self.costs, self.price, STIFFNESS
-        )
+        cuts.add_envelopes(self.net, self.size, self.ranges, *state, self.costs, self.price)
 
     def evaluate(self, inputs: Floats) -> tuple[float, Floats]:
         """The true margin at a point, and the sum of each unit there."""

@@ -2,16 +2,17 @@
 
 import math
 import time
+from functools import cache
 
 import numpy as np
 from scipy import sparse
 
 from standoff.data.brackets import ABSOLUTE_GAP
+from standoff.exact.native import cluster_search
 from standoff.exact.native.branching import find_counterexample
 from standoff.exact.native.descent import descend
 from standoff.exact.native.pinning import pin_and_reduce
 from standoff.exact.native.reduction import Reduced, reduce_box
-from standoff.exact.native.relaxation import Relaxation
 from standoff.exact.native.rivals import Rival, Rivals, margins_of
 from standoff.exact.native.rows import Floats
 from standoff.exact.native.tasks import Task, advance, finish
@@ -77,16 +78,27 @@ def quick_proof(graph: ReluGraph, prediction: int, low: Floats, high: Floats) ->
     )
 
 
+@cache
 def warm_up() -> None:
-    """Compile every kernel, or load it from the cache, on a network of two units."""
-    weights = sparse.csr_array([[1.0, -1, 0, 0], [1, 1, 0, 0]])
-    logits = sparse.csr_array([[0.0, 0, 0, 0], [0, 0, 1, -1]])
+    """Compile every kernel, or load it from the cache, by solving a small problem each way."""
+    inputs, units = 4, 24
+    weights = np.sin(np.arange(units * inputs) ** 2).reshape(units, inputs)
+    logits = np.concatenate([np.zeros(inputs), np.cos(np.arange(units) ** 2)])
     graph = ReluGraph(
-        2, weights, np.array([0.0, -1]), np.ones(2, bool), np.array([0, 2]), logits, np.array([0.1, 0])
+        inputs,
+        sparse.csr_array(np.hstack([weights, np.zeros((units, units))])),
+        -weights.sum(1) / 2,
+        np.ones(units, np.bool_),
+        np.array([0, units]),
+        sparse.csr_array([0 * logits, logits]),
+        np.array([0.1, 0]),
     )
-    x, low, high = np.full(2, 0.5), np.zeros(2), np.ones(2)
-    solve(Bracket(Problem(graph, x, low, high, 0, None, lambda _: True, math.inf)))
-    Relaxation(finish(reduce_box(margins_of(graph, 0), low, high))).warm_up()
+    x, low, high = np.full(inputs, 0.5), np.zeros(inputs), np.ones(inputs)
+    problem = Problem(graph, x, low, high, 0, None, lambda _: True, math.inf)
+    finish(Rivals(problem, 0.0).attack())
+    reduced = finish(pin_and_reduce(finish(reduce_box(margins_of(graph, 0), low, high))))
+    finish(cluster_search.find_counterexample(reduced))
+    finish(find_counterexample(reduced, x))
 
 
 class _Search:
@@ -178,12 +190,17 @@ class _Search:
                 continue
             if not branch:
                 return False
-            height, start = yield from descend(reduced, reduced.project(rival.start(radius)))
-            if height < 0 and self._learn(rival, reduced.lift(start)):
-                return True
+            start = reduced.project(rival.start(radius))
+            if not cluster_search.suits(reduced):
+                height, start = yield from descend(reduced, start)
+                if height < 0 and self._learn(rival, reduced.lift(start)):
+                    return True
             waiting.append((rival, reduced, start))
         for rival, reduced, start in waiting:
-            found = yield from find_counterexample(reduced, start)
+            if cluster_search.suits(reduced):
+                found = yield from cluster_search.find_counterexample(reduced)
+            else:
+                found = yield from find_counterexample(reduced, start)
             if found is not None:
                 return self._learn(rival, reduced.lift(found))
             self._clear(rival, radius)

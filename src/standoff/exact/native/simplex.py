@@ -12,7 +12,6 @@ from standoff.compiled import in_place
 from standoff.exact.native.basis import (
     FRESH_STEPS,
     LOOSE,
-    PIVOTS,
     SMALLEST_PIVOT,
     STEPS,
     Basis,
@@ -164,7 +163,6 @@ def optimise(
         vertex.dual[coordinate], step = step, 0.0
         pivot(basis, violated, coordinate, vertex.row)
         _load_side(net, lp, basis, vertex, coordinate)
-        basis.tally[PIVOTS] += 1
     for row in range(lp.count[0]):
         coordinate = basis.place[values + row]
         vertex.multiplier[row] = 0.0 if coordinate == LOOSE else vertex.dual[coordinate]

@@ -1,0 +1,153 @@
+"""Branch and bound on one hidden layer, over the states of clusters of units."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from standoff.exact.native import branching
+from standoff.exact.native.clusters import (
+    OFF,
+    ON,
+    SLOPES,
+    STATES,
+    WEIGHTS,
+    Clusters,
+    keep,
+    merge,
+    owners,
+    single_units,
+)
+from standoff.exact.native.decomposition import Estimate, Layer, ascend, certify_states, layer_of
+from standoff.exact.native.descent import descend
+from standoff.exact.native.network import Ranges
+from standoff.exact.native.reduction import Reduced
+from standoff.exact.native.rows import Floats
+from standoff.exact.native.tasks import Task
+from standoff.exact.native.witness import margin_at
+
+# With fewer units than this to decide, the linear programme is quicker.
+_FEWEST_UNITS = 8
+_MOST_LINKS = 2e8
+# Likeness, then states: first for units over the same inputs, later for neighbours in doubt.
+_FIRST_MERGES, _LATER_MERGES = (0.55, 32), (0.02, 64)
+_DOUBT = 0.05
+# Each stage of the ascent ends at a third of the rate at which it began.
+_FIRST_RATE, _LAST_RATE, _STAGE = 0.3, 1e-4, 25
+_STALLED = 0.3
+_WORK_BETWEEN_PAUSES = 1e8
+_MOST_WAITING_ENTRIES = 1e7
+
+
+@dataclass(frozen=True, eq=False)
+class _Node:
+    clusters: Clusters
+    rate: float
+    decisions: tuple[tuple[int, int], ...] = ()  # units and their sides
+    applied: int = 0  # how many of them the clusters reflect
+
+
+def suits(reduced: Reduced) -> bool:
+    net = reduced.net
+    return bool(
+        len(net.bias) > _FEWEST_UNITS
+        and net.units.column.max(initial=0) < net.inputs
+        and np.square(np.bincount(net.units.column)).sum() <= _MOST_LINKS
+        and (layer_of(reduced).coefficient < 0).sum() >= _FEWEST_UNITS
+    )
+
+
+def find_counterexample(reduced: Reduced) -> Task[Floats | None]:
+    """Inputs at which the margin may be negative; None if it is proved that there are none."""
+    layer = layer_of(reduced)
+    root = single_units(reduced.net, layer.coefficient)
+    while merged := merge(root, layer.coefficient, np.ones(len(root.start) - 1), *_FIRST_MERGES):
+        root = merged
+        yield
+    stack, survivors = [_Node(root, _FIRST_RATE)], 0
+    while stack:
+        bounded = yield from _bound(layer, stack.pop())
+        if bounded is None:
+            continue
+        node, estimate = bounded
+        survivors += 1
+        if survivors.bit_count() == 1 or margin_at(reduced.net, estimate.point)[0] < 0:
+            height, point = yield from descend(reduced, estimate.point)
+            if height < 0:
+                return point
+        doubt = 1 - np.maximum.reduceat(estimate.chance, node.clusters.start[:-1, STATES])
+        doubt[doubt < _DOUBT] = 0
+        if merged := merge(node.clusters, layer.coefficient, doubt, *_LATER_MERGES):
+            stack.append(replace(node, clusters=merged))
+            continue
+        on, off = _weigh_sides(node.clusters, estimate.chance)
+        split = np.minimum(on, off)
+        if split.max() < 1e-3 and np.count_nonzero(split) < 1.5 * _FEWEST_UNITS:
+            leaf = _restricted(reduced, on, off)
+            if (
+                found := (yield from branching.find_counterexample(leaf, estimate.point))
+            ) is not None:
+                return found
+            continue
+        unit = int(np.where(split > 0, split * -layer.coefficient, -1).argmax())
+        likely = ON if on[unit] > off[unit] else OFF
+        later = node
+        if len(stack) * node.clusters.start[-1, [WEIGHTS, SLOPES]].sum() > _MOST_WAITING_ENTRIES:
+            later = _Node(root, _FIRST_RATE, node.decisions)
+        stack.append(replace(later, decisions=(*node.decisions, (unit, -likely))))
+        stack.append(replace(node, decisions=(*node.decisions, (unit, likely))))
+    return None
+
+
+def _bound(layer: Layer, node: _Node) -> Task[tuple[_Node, Estimate] | None]:
+    """Raise the bound and drop the states that it rules out, until it stalls. None if proved."""
+    clusters, rate, before = _decided(node), node.rate, -np.inf
+    while True:
+        states = clusters.start[-1, STATES]
+        estimate = Estimate(np.empty(states), np.empty(states), np.empty(len(layer.linear)))
+        sizes = np.diff(clusters.start, axis=0)
+        work = 10 * sizes[:, STATES] @ sizes[:, WEIGHTS]
+        steps, decay = (
+            int(np.clip(_WORK_BETWEEN_PAUSES / (work + 1), 1, _STAGE)),
+            3 ** (-1 / _STAGE),
+        )
+        for step in range(0, _STAGE, steps):
+            ascend(layer, clusters, rate * decay**step, decay, steps, estimate)
+            yield
+        bound = certify_states(layer, clusters, estimate.excess)
+        if bound >= 0:
+            return None
+        alive = ~(estimate.excess >= -bound)
+        clusters = keep(clusters, alive)
+        if not bound - before > _STALLED * -bound or rate < _LAST_RATE:
+            done = _Node(clusters, min(3 * rate, _FIRST_RATE), node.decisions, len(node.decisions))
+            return done, Estimate(estimate.excess[alive], estimate.chance[alive], estimate.point)
+        before, rate = bound, rate / 3
+
+
+def _decided(node: _Node) -> Clusters:
+    """A copy of the node's clusters, without the states that go against its decisions."""
+    clusters = node.clusters
+    alive = np.ones(clusters.start[-1, STATES], np.bool_)
+    if node.applied < len(node.decisions):
+        units, sides = zip(*node.decisions[node.applied :], strict=True)
+        required = np.zeros(len(clusters.unit), np.int8)
+        required[list(units)] = sides
+        state, unit = owners(clusters)
+        alive[state[required[unit] * clusters.side < 0]] = False
+    return keep(clusters, alive)
+
+
+def _weigh_sides(clusters: Clusters, chance: Floats) -> tuple[Floats, Floats]:
+    """For each unit, the chance that it is on, and off: zero only if no state has it so."""
+    state, unit = owners(clusters)
+    weight = np.fmax(chance[state], 1e-9)
+    on, off = (np.bincount(unit, (clusters.side == side) * weight) for side in (ON, OFF))
+    return on.astype(np.float64), off.astype(np.float64)
+
+
+def _restricted(reduced: Reduced, on: Floats, off: Floats) -> Reduced:
+    inputs = reduced.net.inputs
+    low, high = reduced.ranges.low.copy(), reduced.ranges.high.copy()
+    low[inputs:][(on > 0) & (off == 0)] = 0
+    high[inputs:][(off > 0) & (on == 0)] = 0
+    return replace(reduced, ranges=Ranges(low, high))
