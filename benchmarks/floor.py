@@ -72,27 +72,35 @@ def speed(arguments):
             )
 
 
-def halves(y):
+def halves(x, y):
     """Digits 0 to 4 against 5 to 9, as no single digit has 20,000 images."""
-    return y // 5
+    return x, y // 5
 
 
+def noisy_halves(x, y):
+    """Floats that are no longer 8-bit pixels."""
+    return halves(x / np.float32(255) + np.random.default_rng(0).random(x.shape, "f") / 255, y)
+
+
+def digits(x, y):
+    return x, y
+
+
+L2 = PAPER_BUDGETS["l2"]
 LARGE = {
-    "20,000 a class, L2, 21 budgets": (
-        halves,
-        {"per_class": 20_000, "budgets": PAPER_BUDGETS["l2"]},
-    ),
+    "20,000 a class, L2, 21 budgets": (halves, {"per_class": 20_000, "budgets": L2}),
     "20,000 a class, L2, whole curve": (halves, {"per_class": 20_000}),
     "20,000 a class, L∞, whole curve": (halves, {"per_class": 20_000, "norm": "linf"}),
-    "60,000 in ten classes, L2 up to 3": (np.asarray, {"budgets": PAPER_BUDGETS["l2"][:13]}),
+    "20,000 floats a class, L2 up to 4": (noisy_halves, {"per_class": 20_000, "budgets": L2[:17]}),
+    "60,000 in ten classes, L2 up to 3": (digits, {"budgets": L2[:13]}),
 }
 
 
 def measure_large(mnist, name):
-    relabel, options = LARGE[name]
-    x, y = load_arrays(mnist, "train")
+    prepare, options = LARGE[name]
+    x, y = prepare(*load_arrays(mnist, "train"))
     with threadpool_limits(1):
-        seconds, result = timed(floor, x, relabel(y), **options)
+        seconds, result = timed(floor, x, y, **options)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     return (
         f"{name:34}  {seconds:5.1f} s  {peak:.2f} GB  "

@@ -121,6 +121,10 @@ class _FloatRuler(Ruler):
             self._squares = np.vecdot(self._centred, self._centred)
             if not (whole and self._squares.max() < 2**50):
                 self._error = 2 * (x.shape[1] + 4) * math.ulp(1.0) / _CANCELLATION
+        if self._rungs is not None:
+            spread = np.ptp(x, axis=0)
+            widest = spread @ spread * (1 + self._error) if norm == "l2" else spread.max()
+            self.top = int(np.searchsorted(self._rungs, widest))
 
     def levels(self, rows: slice, columns: slice) -> NDArray[Any]:
         if self._power == 1:

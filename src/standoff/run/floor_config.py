@@ -4,28 +4,25 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from standoff.run.config_types import AnyCase, Distinct, Listed, Section
 from standoff.run.files import digest
 from standoff.training.settings import TRAINING_VERSION, Length, TrainingSettings
 
 # Raise it when the same settings may give another result, or a stored result changes its form.
 FLOOR_VERSION = 1
 
-Budgets = Annotated[list[Annotated[Length, Field(ge=0)]], Field(min_length=1)]
-Architecture = Literal["cnn", "cnn-wide", "resnet18", "a", "b", "c"]
+Budgets = Annotated[list[Annotated[Length, Field(ge=0)]], Field(min_length=1), Listed, Distinct]
+Architecture = Annotated[Literal["cnn", "cnn-wide", "resnet18", "a", "b", "c"], AnyCase]
 
 _PAPER_TRAINING = {"epochs": 12, "batch_size": 128, "learning_rate": 1e-3, "pgd_steps": 10}
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class FloorNetworks(_Section):
+class FloorNetworks(Section):
     """Networks to set beside a floor: one for each architecture and budget."""
 
-    architectures: list[Architecture] = Field(default=["cnn"], min_length=1)
+    architectures: Annotated[list[Architecture], Field(min_length=1), Listed, Distinct] = ["cnn"]
     budgets: Budgets | None = None  # default: the curve's
     training: TrainingSettings = TrainingSettings.model_validate(_PAPER_TRAINING)
     # All of the split's points of the chosen classes, or just those that the floor is of.
@@ -44,12 +41,12 @@ class FloorNetworks(_Section):
         return _PAPER_TRAINING | given
 
 
-class FloorCurve(_Section):
+class FloorCurve(Section):
     dataset: str
-    split: Literal["train", "test"] = "train"
-    classes: list[int] | None = Field(default=None, min_length=2)  # default: all
+    split: Annotated[Literal["train", "test"], AnyCase] = "train"
+    classes: Annotated[list[int], Field(min_length=2), Listed] | None = None  # default: all
     per_class: int | None = Field(default=None, ge=1)
-    norm: Literal["l2", "linf"] = "l2"
+    norm: Annotated[Literal["l2", "linf"], AnyCase] = "l2"
     budgets: Budgets | None = None  # default: the whole curve
     networks: FloorNetworks | None = None
 
@@ -85,7 +82,7 @@ class NetworkJob(CurveJob):
         return self.networks.training.model_copy(update=attack)
 
 
-class FloorConfig(_Section):
+class FloorConfig(Section):
     curves: dict[str, FloorCurve] = {}
     gaussian: bool = False  # the paper's figures for Gaussian classes
 
