@@ -79,8 +79,9 @@ def test_its_file_survives_an_editor_and_a_wrong_one_is_named(halving, tmp_path)
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    export_onnx(random_network(0), "model.onnx", (4,))
-    np.savez("data.npz", x=torch.rand(60, 4).numpy(), y=np.arange(60) % 3)
+    model, x = random_network(0), torch.rand(60, 4)
+    export_onnx(model, "model.onnx", (4,))
+    np.savez("data.npz", x=x.numpy(), y=model(x).argmax(1).numpy())
 
     def invoke(verb, options):
         arguments = [verb, "model.onnx", "data.npz", *options.split()]

@@ -60,7 +60,7 @@ def test_an_example_that_the_attack_misses_is_never_called_robust():
     # Class 1 holds only where all 16 features are within a hair of one corner of the box.
     model = nn.Sequential(nn.Linear(16, 1), nn.ReLU(), nn.Linear(1, 2))
     model[0].weight.data, model[0].bias.data = torch.ones(1, 16), torch.tensor([-16 * 0.599])
-    model[2].weight.data, model[2].bias.data = torch.tensor([[0.0], [1e3]]), torch.tensor([1.0, 0])
+    model[2].weight.data, model[2].bias.data = torch.tensor([[0.0], [1e3]]), torch.tensor([2.0, 0])
     x = torch.full((1, 16), 0.5)
     verdicts = {
         mode: standoff.guard(model, x, 0.1, mode=mode, pool="fast-100").verdict[0] for mode in MODES

@@ -76,21 +76,22 @@ def propose(
             )
 
         floor, ceiling = _inner_box(origin, radius, low, high)
-        point = origin
+        point = kept = origin
+        flipped = torch.zeros_like(origin, dtype=torch.bool)
         for steps, share in _STAGES:
             for _ in range(steps):
                 # The point's own margin counts until it has changed class.
-                with torch.no_grad():
-                    flipped = (margin(point) > 0).view(-1, *[1] * len(shape))
                 worst = torch.where(flipped, counter_attack(point, _DEFENCE_STEPS), point)
                 (slope,) = torch.autograd.grad(margin(worst.requires_grad_()).sum(), worst)
                 point = (point + share * radius * slope.sign()).clamp(floor, ceiling)
+                flipped = (margin(point) > 0).view(-1, *[1] * len(shape))
+                kept = torch.where(flipped, point, kept)
 
-        safety = margin(counter_attack(point, _JUDGING_STEPS)).detach()
-        safety = safety.masked_fill(margin(point) <= 0, -torch.inf).view(len(x), tries)
+        safety = margin(counter_attack(kept, _JUDGING_STEPS)).detach()
+        safety = safety.masked_fill(margin(kept) <= 0, -torch.inf).view(len(x), tries)
 
     best, choice = safety.max(1)
-    chosen = point.view(len(x), tries, *shape)[torch.arange(len(x)), choice]
+    chosen = kept.view(len(x), tries, *shape)[torch.arange(len(x)), choice]
     chosen[best.isneginf()] = torch.nan
     return chosen
 

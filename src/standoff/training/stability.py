@@ -129,7 +129,7 @@ class _Intervals(Tensor):
             return _stack(centre - radius, centre + radius)
         if name == "sub" and isinstance(args[1], cls):
             args = (args[0], _stack(*reversed(_unstack(args[1]))))
-        result = super().__torch_function__(func, types, args, kwargs)
+        result = super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
         return _stack(*_unstack(result)) if name in _MAY_DECREASE else result
 
 
