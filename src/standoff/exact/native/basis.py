@@ -89,7 +89,7 @@ def factor(net: Network, lp: Programme, basis: Basis, row: Floats, spare: Intege
     key_row, free = spare[:units], spare[units:]
     for unit in range(units):
         key_row[unit] = LOOSE
-    for r in range(lp.count[0]):
+    for r in range(lp.used[0]):
         if basis.place[values + r] != LOOSE:
             basis.place[values + r] = waiting
             if basis.place[net.inputs + lp.owner[r]] == LOOSE:
@@ -112,7 +112,7 @@ def factor(net: Network, lp: Programme, basis: Basis, row: Floats, spare: Intege
             else:
                 copy_row(lp.extra, r, -1.0, basis.steps, basis.tally[STEPS])
             _seat(basis, values + r, net.inputs + unit)
-    for r in range(lp.count[0]):
+    for r in range(lp.used[0]):
         if basis.place[values + r] != waiting:
             continue
         basis.place[values + r] = LOOSE

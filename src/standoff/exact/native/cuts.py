@@ -24,14 +24,14 @@ def prices(net: Network, lp: Programme, multiplier: Floats, costs: Floats, price
     """What the bound gains for each step up in a unit's output, its own rows aside."""
     for unit in range(len(net.bias)):
         price[unit] = costs[net.inputs + unit]
-    for row in range(lp.count[0]):
+    for row in range(lp.used[0]):
         price[lp.owner[row]] += multiplier[row]
 
 
 @in_place
 def drop_loose_cuts(units: int, lp: Programme, basis: Basis, vertex: Vertex) -> None:
     values, kept = len(basis.holder), units
-    for row in range(units, lp.count[0]):
+    for row in range(units, lp.used[0]):
         coordinate = basis.place[values + row]
         if coordinate == LOOSE:
             continue
@@ -43,7 +43,7 @@ def drop_loose_cuts(units: int, lp: Programme, basis: Basis, vertex: Vertex) -> 
             vertex.multiplier[kept] = vertex.multiplier[row]
             basis.place[values + kept], basis.holder[coordinate] = coordinate, values + kept
         kept += 1
-    lp.count[0] = kept
+    lp.used[0] = kept
 
 
 @in_place
@@ -56,21 +56,21 @@ def _append(
     lower: float,
     upper: float,
 ) -> None:
-    row = lp.count[0]
+    row = lp.used[0]
     constraint = len(basis.holder) + row
     lp.owner[row], lp.slope[row] = unit, slope
     lp.lower[constraint], lp.upper[constraint] = lower, upper
     basis.place[constraint] = LOOSE
     vertex.multiplier[row] = 0.0
     vertex.norm[constraint] = vertex.norm[len(basis.holder) + unit]
-    lp.count[0] += 1
+    lp.used[0] += 1
 
 
 @in_place
 def add_chords(net: Network, ranges: Ranges, lp: Programme, basis: Basis, vertex: Vertex) -> None:
     for unit in range(len(net.bias)):
         low, high = ranges.low[net.inputs + unit], ranges.high[net.inputs + unit]
-        row = lp.count[0]
+        row = lp.used[0]
         if low < 0 < high and row < len(lp.owner):
             slope = high / (high - low)
             lp.extra.start[row + 1] = lp.extra.start[row]
@@ -115,10 +115,10 @@ def add_envelopes(
     last_cut, earlier_cut = vertex.spare[:units], vertex.spare[units:]
     for unit in range(units):
         last_cut[unit] = LOOSE
-    for row in range(units, lp.count[0]):
+    for row in range(units, lp.used[0]):
         earlier_cut[row], last_cut[lp.owner[row]] = last_cut[lp.owner[row]], row
     for unit in range(units):
-        value, row = net.inputs + unit, lp.count[0]
+        value, row = net.inputs + unit, lp.used[0]
         begin, count = entries(net.units, unit)
         at = np.int64(lp.extra.start[row])
         if (

@@ -18,7 +18,7 @@ from standoff.exact.native.rows import Floats, Integers, Rows, add
 
 
 class Programme(NamedTuple):
-    count: Integers  # one number: the rows in use
+    used: Integers  # one number: the rows in use
     owner: Integers
     slope: Floats
     extra: Rows
@@ -66,7 +66,7 @@ def certify(
     for value in range(values):
         costs[value] = objective[value]
         mass += abs(objective[value])
-    for row in range(lp.count[0]):
+    for row in range(lp.used[0]):
         weight = multiplier[row]
         if weight != 0:
             side = lp.lower[values + row] if weight > 0 else lp.upper[values + row]
@@ -77,7 +77,7 @@ def certify(
         for value in range(values):
             costs[value] = 0.0
         return -np.inf, -np.inf
-    constant -= ROUNDOFF * (values + lp.count[0] + 4) * mass
+    constant -= ROUNDOFF * (values + lp.used[0] + 4) * mass
     bound = constant
     for value in range(values):
         bound += min(costs[value] * lp.lower[value], costs[value] * lp.upper[value])

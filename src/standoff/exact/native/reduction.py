@@ -64,7 +64,7 @@ class _Forms(NamedTuple):
     constant: Floats
     error: Floats
     mass: Floats  # the absolute sum of the form
-    count: Integers  # new units so far
+    used: Integers  # new units so far
 
 
 def reduce_box(net: Network, low: Floats, high: Floats) -> Task[Reduced]:
@@ -134,7 +134,7 @@ def _reduce(source: Network, known: Ranges, multiply_out: bool) -> Task[Reduced 
     for margin in range(margins):
         floors[margin] = _absorb_margin(*work, margin)
         yield
-    kept = int(forms.count[0])
+    kept = int(forms.used[0])
     return Reduced(
         net._replace(
             units=_trimmed(net.units, kept), bias=net.bias[:kept], rectified=net.rectified[:kept]
@@ -207,7 +207,7 @@ def _absorb_units(
     for unit in range(first, len(source.bias)):
         if work > _ENTRIES_BETWEEN_PAUSES:
             return unit
-        value, new = source.inputs + unit, forms.count[0]
+        value, new = source.inputs + unit, forms.used[0]
         variable = net.inputs + new
         forms.rows.start[unit + 1] = forms.rows.start[unit]
         if not live[value]:
@@ -235,10 +235,10 @@ def _absorb_units(
         rectified = source.rectified[unit]
         work += spent + len(scratch.total.touched)
         reads_units = count > 0 and net.units.column[begin + count - 1] >= net.inputs
-        if multiply_out and rectified and reads_units:
-            if ranges.low[variable] < 0 < ranges.high[variable]:
-                narrow_unit(net, size, ranges, new, box, np.inf, scratch)
-                work += min(2 * begin, 200 * count)
+        unstable = rectified and ranges.low[variable] < 0 < ranges.high[variable]
+        if multiply_out and reads_units and unstable:
+            narrow_unit(net, size, ranges, new, box, np.inf, scratch)
+            work += min(2 * begin, 200 * count)
         low, high = ranges.low[variable], ranges.high[variable]
         if rectified and high <= 0:
             forms.error[value] = max(high + error, 0.0)
@@ -262,7 +262,7 @@ def _absorb_units(
         box.reach[variable] = high / scale
         forms.variable[value], forms.scale[value] = variable, scale
         forms.mass[value] = scale + abs(forms.constant[value])
-        forms.count[0] += 1
+        forms.used[0] += 1
     return len(source.bias)
 
 

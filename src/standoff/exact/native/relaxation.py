@@ -15,7 +15,7 @@ from standoff.exact.native.programme import Programme, add_row, certify, set_bou
 from standoff.exact.native.ranges import Region, empty_scratch, narrow
 from standoff.exact.native.reduction import Reduced
 from standoff.exact.native.rows import Floats, add, empty_rows
-from standoff.exact.native.simplex import Vertex, optimise
+from standoff.exact.native.simplex import empty_vertex, optimise
 from standoff.exact.native.tasks import Task
 
 _MOST_STEP_ENTRIES = 24_000_000
@@ -58,14 +58,7 @@ class Relaxation:
             np.zeros(steps, np.int64),
             np.zeros(3, np.int64),
         )
-        self.vertex = Vertex(
-            np.zeros(values),
-            np.zeros(units),
-            np.zeros(rows),
-            np.ones(values + rows),
-            *np.zeros((6, values)),
-            np.zeros(values + rows + units + 1, np.int64),
-        )
+        self.vertex = empty_vertex(values, units, rows)
         self.vertex.norm[values : values + units] = 1 / np.sqrt(lengths + 1)
         self.margin = np.zeros(values)
         add(net.margins, 0, 1.0, self.margin)
@@ -87,7 +80,7 @@ class Relaxation:
 
     def start_at(self, sums: Floats) -> None:
         """Take a first basis in which units that the margin rises with are as `sums` has them."""
-        self.lp.count[0] = len(sums)
+        self.lp.used[0] = len(sums)
         cuts.add_chords(self.net, self.ranges, self.lp, self.basis, self.vertex)
         _crash(self.net, self.ranges, self.lp, self.basis, sums, self._perturbed.copy())
         factor(self.net, self.lp, self.basis, self.vertex.row, self.vertex.spare)
@@ -133,10 +126,10 @@ class Relaxation:
 
     def _state(self) -> list[NDArray[Any]]:
         lp = self.lp
-        rows = int(lp.count[0])
+        rows = int(lp.used[0])
         constraints, extras = len(self.costs) + rows, lp.extra.start[rows]
         return [
-            *(lp.count, *self.ranges, self.basis.holder, lp.owner[:rows], lp.slope[:rows]),
+            *(lp.used, *self.ranges, self.basis.holder, lp.owner[:rows], lp.slope[:rows]),
             *(lp.extra.start[: rows + 1], lp.extra.column[:extras], lp.extra.value[:extras]),
             *(lp.lower[:constraints], lp.upper[:constraints], self.basis.place[:constraints]),
             self.vertex.norm[:constraints],
@@ -149,8 +142,8 @@ class Relaxation:
     def restore(self, snapshot: Snapshot) -> None:
         """Go back to a snapshot; later ones are then void."""
         lp, basis = self.lp, self.basis
-        targets = (
-            *(lp.count, *self.ranges, basis.holder, lp.owner, lp.slope, *lp.extra),
+        targets: tuple[NDArray[Any], ...] = (
+            *(lp.used, *self.ranges, basis.holder, lp.owner, lp.slope, *lp.extra),
             *(lp.lower, lp.upper, basis.place, self.vertex.norm),
         )
         for target, saved in zip(targets, snapshot.arrays, strict=True):
@@ -167,9 +160,9 @@ def _crash(
 ) -> None:
     """Mark as tight the rows that a backward pass (CROWN) would use."""
     values, units = len(costs), len(sums)
-    for constraint in range(values + lp.count[0]):
+    for constraint in range(values + lp.used[0]):
         basis.place[constraint] = constraint if constraint < values else LOOSE
-    chord = lp.count[0]
+    chord = lp.used[0]
     for unit in range(units - 1, -1, -1):
         value = net.inputs + unit
         row = unit if ranges.low[value] >= 0 else LOOSE

@@ -45,6 +45,13 @@ class Vertex(NamedTuple):
     spare: Integers
 
 
+def empty_vertex(values: int, units: int, rows: int) -> Vertex:
+    point, dual, floor, ceiling, row, key, weight = np.zeros((7, values))
+    sums, multiplier, norm = np.zeros(units), np.zeros(rows), np.ones(values + rows)
+    spare = np.zeros(values + rows + units + 1, np.int64)
+    return Vertex(point, sums, multiplier, norm, dual, floor, ceiling, row, key, weight, spare)
+
+
 @in_place
 def _load_side(net: Network, lp: Programme, basis: Basis, vertex: Vertex, coordinate: int) -> None:
     constraint = basis.holder[coordinate]
@@ -61,7 +68,7 @@ def _most_violated(net: Network, lp: Programme, basis: Basis, vertex: Vertex) ->
     for unit in range(len(net.bias)):
         vertex.sums[unit] = dot(net.units, unit, point) + net.bias[unit]
     worst, change, best = LOOSE, 0.0, 0.0
-    for constraint in range(values + lp.count[0]):
+    for constraint in range(values + lp.used[0]):
         if basis.place[constraint] != LOOSE:
             continue
         row = constraint - values
@@ -163,7 +170,7 @@ def optimise(
         vertex.dual[coordinate], step = step, 0.0
         pivot(basis, violated, coordinate, vertex.row)
         _load_side(net, lp, basis, vertex, coordinate)
-    for row in range(lp.count[0]):
+    for row in range(lp.used[0]):
         coordinate = basis.place[values + row]
         vertex.multiplier[row] = 0.0 if coordinate == LOOSE else vertex.dual[coordinate]
     if step != 0 and violated >= values:
