@@ -130,7 +130,7 @@ def test_curve_and_budgets_agree_with_scipy(norm, counts, small_memory, monkeypa
     budgets = [0.2, 0, 5, 0.05, 0.2, 0.1]
     truth = [scipy_loss(apart <= 2 * budget, y) for budget in budgets]
     assert floor(x, y, norm=norm, budgets=budgets).loss.tolist() == truth
-    nearest = np.sort(apart[y[:, None] < y])[:20]
+    nearest = np.sort(apart[y[:, None] < y])[:100]
     assert [apart[pair.first, pair.second] for pair in curve.closest] == nearest.tolist()
     assert [2 * pair.budget for pair in curve.closest] == pytest.approx(nearest)
     cut = floor(x, y, norm=norm, max_budget=0.1)

@@ -73,6 +73,7 @@ def judging(verdict, asked):
     return make
 
 
+@pytest.mark.filterwarnings("ignore:the trained model gives")
 def test_a_study_ends_in_a_section_with_every_figure(start):
     job = start(gaussian=True, budgets=[0.1, 0.5])
     assert floor_progress(job.results, job.config.floor)[0]["done"] == 0

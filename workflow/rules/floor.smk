@@ -8,7 +8,8 @@ FLOOR_STEP = launcher("standoff.run.floor_steps")
 def floor_download(wildcards):
     curve = FLOOR_JOBS[wildcards.job].curve
     source = STUDY.dataset(curve.dataset).source_for(curve.split)
-    return [ancient(f"{RESULTS}/done/floor_data/{source}")] if source in DATASETS else []
+    marker = f"{RESULTS}/done/floor_data/{source}"
+    return [ancient(marker)] if source in DATASETS else []
 
 
 def floor_search(wildcards):

@@ -1,6 +1,7 @@
 """The figures of the loss floor, each drawn from plain tables."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -28,9 +29,10 @@ def draw_curve(
     """The floor, with networks' losses above it. `end` is where a whole curve stops; without it,
     the rows are single budgets."""
     figure, (axes,) = style.panels(1, height=3.4)
-    look = {"color": style.INK, "label": floor_label(optimal)}
+    look: dict[str, Any] = {"color": style.INK, "label": floor_label(optimal)}
     if end is None:
-        axes.plot("budget", "loss", marker=".", data=curve.sort_values("budget"), **look)
+        curve = curve.sort_values("budget")
+        axes.plot(curve["budget"], curve["loss"], marker=".", **look)
     else:
         budget, loss = [*curve["budget"], end], [*curve["loss"], curve["loss"].iloc[-1]]
         axes.step(budget, loss, where="post", **look)
@@ -47,9 +49,8 @@ def draw_curve(
 def _draw_network(axes: Axes, runs: pd.DataFrame, name: str, colour: str) -> None:
     converged = runs["converged"].astype(bool)
     axes.plot(
-        "budget",
-        "attacked_loss",
-        data=runs,
+        runs["budget"],
+        runs["attacked_loss"],
         color=colour,
         marker="o",
         markersize=4,
@@ -57,8 +58,8 @@ def _draw_network(axes: Axes, runs: pd.DataFrame, name: str, colour: str) -> Non
         label=f"Network {name}, PGD",
     )
     if (runs["loss_with_midpoints"] - runs["attacked_loss"]).max() > _VISIBLE:
-        look = {"color": colour, "linestyle": ":", "label": f"Network {name}, PGD and midpoints"}
-        axes.plot("budget", "loss_with_midpoints", data=runs, **look)
+        label = f"Network {name}, PGD and midpoints"
+        axes.plot(runs["budget"], runs["loss_with_midpoints"], ":", color=colour, label=label)
     if runs["exact_high"].notna().any():
         axes.errorbar(
             runs["budget"],
@@ -81,10 +82,9 @@ def draw_alpha(tables: Mapping[str, pd.DataFrame], norm: str) -> Figure:
     """The paper's Figure 2, with a panel for each table."""
     figure, panels = style.panels(len(tables), columns=2, height=2.7)
     for axes, (heading, table) in zip(panels, tables.items(), strict=True):
-        axes.plot("budget", "alpha", data=table, label="α*")
+        axes.plot(table["budget"], table["alpha"], label="α*")
         ends = table.iloc[[0, -1]]
-        look = {"color": style.GREY, "linestyle": "--", "label": "If the norms matched"}
-        axes.plot("budget", "alpha", data=ends, **look)
+        axes.plot(ends["budget"], ends["alpha"], "--", c=style.GREY, label="If the norms matched")
         axes.set(xlabel=f"{NORM_NAMES[norm]} budget β", ylabel="α*")
         axes.set_title(heading)
     style.legend(figure, panels)
@@ -115,9 +115,9 @@ def draw_samples(tables: Mapping[str, pd.DataFrame]) -> Figure:
     figure, panels = style.panels(len(tables), columns=2)
     for axes, (heading, table) in zip(panels, tables.items(), strict=True):
         table = table.sort_values("examples")
-        axes.plot("examples", "corrected", ".-", data=table, label="Least loss")
-        axes.plot("examples", "paper", ".--", data=table, label="In the paper's form")
-        axes.plot("examples", "schmidt", ".:", data=table, label="Bound of Schmidt et al.")
+        axes.plot(table["examples"], table["corrected"], ".-", label="Least loss")
+        axes.plot(table["examples"], table["paper"], ".--", label="In the paper's form")
+        axes.plot(table["examples"], table["schmidt"], ".:", label="Bound of Schmidt et al.")
         axes.set(xlabel="Training examples n", ylabel="Adversarial loss")
         axes.set_xscale("log" if table["examples"].min() > 0 else "linear")
         axes.set_title(heading)

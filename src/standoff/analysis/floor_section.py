@@ -15,7 +15,7 @@ from standoff.analysis.study import Study
 _TEXT = (
     "Two points of different classes conflict when they are at most twice the budget apart: no "
     "classifier gets both right under attack. The floor is the loss that such pairs force. Loss "
-    "above it is due to the model, and loss below it to the data. With two classes some classifier "
+    "above it is due to the model, and the rest to the data. With two classes some classifier "
     "attains the floor; with more, the curve is a lower bound on it."
 )
 _LOSSES = ["floor", "clean_loss", "attacked_loss", "loss_with_midpoints", "exact_low", "exact_high"]

@@ -19,7 +19,7 @@ from standoff.floor.rulers import Norm, make_ruler
 if TYPE_CHECKING:
     import pandas as pd
 
-_CLOSEST = 20
+_CLOSEST = 100
 
 
 class Conflict(NamedTuple):
@@ -120,7 +120,7 @@ def _whole_curve(points: Points, norm: Norm, end: Fraction | None) -> FloorResul
     levels = sorted({0, *steps})
     return FloorResult(
         budget=np.array([ruler.budget_at(level) for level in levels]),
-        matched_pairs=np.searchsorted(steps, levels, side="right") * matching.pair_weight,
+        matched_pairs=np.searchsorted(steps, levels, "right").astype(float) * matching.pair_weight,
         norm=norm,
         classes=points.classes,
         counts=points.counts,

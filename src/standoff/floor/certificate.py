@@ -79,7 +79,7 @@ def certify(matching: Matching, points: Points, budget: float, norm: Norm) -> Ce
         norm=norm,
         pairs=pairs[order],
         distance=distance[order],
-        weight=times[order] * matching.pair_weight,
+        weight=times[order].astype(np.float64) * matching.pair_weight,
         kept=np.sort(points.index[kept]),
         given_up=np.sort(points.index[~kept]),
         _x=points.x,

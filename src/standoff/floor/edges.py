@@ -83,5 +83,5 @@ def _gather(
             key = (np.int64(levels[i, j]) << 2 * index_bits) + pair + j
             # Writing every key and keeping some is faster than a branch that is hard to predict.
             out[count] = key
-            count += (key > span[0]) & (key <= span[1])
+            count += int((key > span[0]) & (key <= span[1]))
     return count

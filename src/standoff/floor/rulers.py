@@ -78,9 +78,8 @@ class _ByteRuler(Ruler):
                 np.subtract(x[:, start : start + _EXACT_FEATURES], 128, dtype=np.float32)
                 for start in range(0, x.shape[1], _EXACT_FEATURES)
             ]
-            self._squares = np.sum(
-                [np.vecdot(part, part).astype(np.int32) for part in self._parts], 0, np.int32
-            )
+            squares = [np.vecdot(part, part) for part in self._parts]
+            self._squares = np.array(squares, np.int32).sum(axis=0, dtype=np.int32)
 
     def levels(self, rows: slice, columns: slice) -> NDArray[Any]:
         if self._power == 1:
@@ -91,7 +90,7 @@ class _ByteRuler(Ruler):
         return measures
 
     def level_at(self, budget: Fraction) -> int:
-        return math.floor(min(self._largest_measure(budget), self.top))
+        return int(min(math.floor(self._largest_measure(budget)), self.top))
 
     def budget_at(self, level: int) -> float:
         return budget_reaching(level, self._power, self._scale)

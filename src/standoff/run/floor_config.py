@@ -22,7 +22,9 @@ _PAPER_TRAINING = {"epochs": 12, "batch_size": 128, "learning_rate": 1e-3, "pgd_
 class FloorNetworks(Section):
     """Networks to set beside a floor: one for each architecture and budget."""
 
-    architectures: Annotated[list[Architecture], Field(min_length=1), Listed, Distinct] = ["cnn"]
+    architectures: Annotated[list[Architecture], Listed, Distinct] = Field(
+        default=["cnn"], min_length=1
+    )
     budgets: Budgets | None = None  # default: the curve's
     training: TrainingSettings = TrainingSettings.model_validate(_PAPER_TRAINING)
     # All of the split's points of the chosen classes, or just those that the floor is of.
@@ -83,7 +85,7 @@ class NetworkJob(CurveJob):
 
 
 class FloorConfig(Section):
-    curves: dict[str, FloorCurve] = {}
+    curves: dict[str, FloorCurve] = Field(default_factory=dict)
     gaussian: bool = False  # the paper's figures for Gaussian classes
 
     # A job's file bears a fingerprint of its settings, so no result outlives a change in them.

@@ -163,7 +163,7 @@ def _missed(
     """The points that withstood the attack and fall to a midpoint, and pictures of the first."""
     midpoints = certificate.midpoints().astype(np.float32)
     missed: dict[int, tuple[int, int]] = {}
-    predictions = _predict(model, midpoints) if len(midpoints) else []
+    predictions = _predict(model, midpoints).tolist() if len(midpoints) else []
     for place, pair in enumerate(certificate.pairs.tolist()):
         for point, partner in (pair, pair[::-1]):
             if point not in broken and predictions[place] != data.y[point]:

@@ -39,7 +39,7 @@ def read_floor(
     import pandas as pd
 
     tables: dict[str, Rows] = defaultdict(list)
-    arrays = {}
+    arrays: dict[str, NDArray[Any]] = {}
     for path in filter(Path.exists, (results / output for output in config.outputs())):
         with np.load(path) as stored:
             record = json.loads(stored["record"].item())

@@ -1,5 +1,6 @@
 """The floor's branch of the workflow: `python -m standoff.run.floor_steps`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from standoff.data.datasets import load_arrays
 from standoff.data.downloads import DATASETS, download
+from standoff.floor.api import Conflict, floor
 from standoff.floor.points import in_input_units
 from standoff.run.floor_results import Rows, write_floor
 from standoff.run.job import Job, run_step
@@ -21,8 +23,6 @@ def fetch(job: Job, source: str) -> None:
 
 
 def curve(job: Job, stem: str) -> None:
-    from standoff.floor.api import floor
-
     planned = job.config.floor.curve_jobs()[stem]
     wanted, entry = planned.curve, job.config.dataset(planned.curve.dataset)
     x, y = load_arrays(
@@ -32,7 +32,7 @@ def curve(job: Job, stem: str) -> None:
         x = x.astype(np.float32)  # such a domain counts in whole pixel values, and so do budgets
     budgets = wanted.budgets or []
     whole = floor(x, y, max_budget=max(budgets, default=None), **wanted.points)
-    closest = whole.closest[:_PAIRS_SHOWN]
+    closest = _without_repeats(whole.closest)[:_PAIRS_SHOWN]
     name = {"curve": planned.name}
     about = name | {
         "dataset": wanted.dataset,
@@ -57,6 +57,15 @@ def curve(job: Job, stem: str) -> None:
     pictures = {"pairs": in_input_units(x[np.array([pair[:2] for pair in closest], int)])}
     write_floor(job.results / "floor" / "curves" / f"{stem}.npz", tables, pictures)
     job.log(f"the floor is {whole.loss[-1]:.2%} at budget {about['largest_budget']:.4g}")
+
+
+def _without_repeats(conflicts: Iterable[Conflict]) -> list[Conflict]:
+    """One odd point is often in most of the closest pairs, and need be shown only once."""
+    kept: list[Conflict] = []
+    for pair in conflicts:
+        if all({pair.first, pair.second}.isdisjoint(other[:2]) for other in kept):
+            kept.append(pair)
+    return kept
 
 
 def network(job: Job, stem: str) -> None:
