@@ -155,9 +155,10 @@ def test_the_report_opens_with_findings_and_keeps_names_as_text(page):
 
 def test_tables_sort_by_number_with_empty_cells_last(page):
     table = page.locator("#table-models")
+    assert table.locator("td:first-child").all_inner_texts()[:2] == [MARKUP, FORMULA]
     for expected in (["80", "900", "1,200", ""], ["1,200", "900", "80", ""]):
         table.get_by_role("button", name="Parameters").click()
-        assert table.locator("td:nth-child(4)").all_inner_texts() == expected
+        assert table.locator("td:nth-child(2)").all_inner_texts() == expected
 
 
 @pytest.mark.parametrize("width", [1280, 360])

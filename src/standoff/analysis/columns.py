@@ -31,7 +31,13 @@ _PERCENT = {
     *("accuracy", "closed", "coverage", "excess", "excess_high", "excess_low", "flagged"),
     *("quantile", "robust", "share", "success_rate", "unknown", "within_8bit"),
 }
-_KINDS = dict.fromkeys(_PERCENT, "percent") | {"r2": "r2", "attacks": "names", "epsilon": "radius"}
+_KINDS = dict.fromkeys(_PERCENT, "percent") | {
+    "r2": "r2",
+    "attacks": "names",
+    "epsilon": "radius",
+    "asked_mb": "integer",
+    "used_mb": "integer",
+}
 
 
 class Cell(NamedTuple):

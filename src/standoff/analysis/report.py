@@ -4,12 +4,14 @@ import base64
 import dataclasses
 import io
 from collections.abc import Mapping
+from functools import partial
 
 import jinja2
+import pandas as pd
 from PIL import Image
 
 from standoff.analysis.columns import Column, counted, display
-from standoff.analysis.evidence import Evidence, grouped
+from standoff.analysis.evidence import KEYS, Evidence, grouped
 from standoff.analysis.pictures import as_png
 from standoff.analysis.section import Section, Table
 
@@ -26,7 +28,7 @@ def render(evidence: Evidence, sections: list[Section], pngs: Mapping[str, bytes
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "columns": _columns,
+        "columns": partial(_columns, evidence.study.models),
         "notes": _notes,
         "png": as_png,
         "data_url": _data_url,
@@ -45,8 +47,14 @@ def render(evidence: Evidence, sections: list[Section], pngs: Mapping[str, bytes
     )
 
 
-def _columns(table: Table) -> list[Column]:
-    return list(display(dataclasses.replace(table, hidden=(*table.hidden, "note"))))
+def _columns(models: pd.DataFrame, table: Table) -> list[Column]:
+    """A model's name stands for its three keys, which alone would fill a phone's screen."""
+    frame = table.frame.drop(columns="note", errors="ignore")
+    if set(KEYS) <= set(frame.columns):
+        names = models[["model", *KEYS]].drop_duplicates(KEYS)
+        named = names.merge(frame.drop(columns="model", errors="ignore"), "right", on=KEYS)
+        frame = named.drop(columns=KEYS)
+    return list(display(dataclasses.replace(table, frame=frame)))
 
 
 def _notes(table: Table) -> list[str]:

@@ -140,7 +140,7 @@ def _findings(winners: list[Row]) -> list[str]:
     )
     pool = f"On {whole['dataset']}, the {whole['pool']} pool"
     if whole["size"] == 1:
-        return [f"{pool} is a single attack, {whole['attacks']}."]
+        return [f"{pool} has only one attack, “{whole['attacks']}”, so there is none to drop."]
     if enough is whole:
         return [f"{pool} needs all of its {whole['size']} attacks."]
     return [

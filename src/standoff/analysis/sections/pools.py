@@ -42,12 +42,14 @@ def build(evidence: Evidence) -> Section:
         f"{evidence.rows_used} R² is that of a straight line through h and d. "
         "1/255 is of the inputs' range: one grey level."
     )
+    # For a model without exact distances, the mean of h is all that there is to show.
+    hidden = ["n_attacked", "mean_attack_distance"] if accuracy["n"].all() else []
     by_model = Table(
         "pool_accuracy",
         "Accuracy of the pools, by model",
         accuracy,
         caption,
-        hidden=("n_attacked",),
+        hidden=hidden,
     )
     if not accuracy["n"].sum():
         section.tables.append(by_model)

@@ -29,7 +29,7 @@ def build(evidence: Evidence) -> Section:
         "input, which is the exact distance wherever the search closed. The true mean lies "
         "between the mean proved and the mean distance."
     )
-    section.tables.append(Table("models", "Models", models, caption, hidden=("model",)))
+    section.tables.append(Table("models", "Models", models, caption))
     if models["accuracy"].isna().all():
         section.omit("the source has no accuracies", "accuracy")
     if models["parameters"].isna().all():
@@ -219,7 +219,7 @@ def _add_verdicts(section: Section, evidence: Evidence) -> None:
                 }
             )
     if not rows:
-        section.omit("no fixed radius was asked about (`epsilons` in the config)", "verdicts")
+        section.omit("the config asks for no epsilons, or none has finished", "verdicts")
         return
     caption = (
         "Robust: proved to have no adversarial example within ε. Flagged: one was found. "
