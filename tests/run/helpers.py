@@ -133,3 +133,53 @@ def job_counts(output):
         return {}
     lines = output.split("Job stats:")[1].split("total")[0].strip().splitlines()[2:]
     return {name: int(count) for name, count in map(str.split, lines)}
+
+
+NETWORKS = """
+import torch
+from torch import nn
+
+def small():
+    return nn.Sequential(nn.Linear(4, 6), nn.ReLU(), nn.Linear(6, 2))
+
+def gelu():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(4, 6), nn.GELU(), nn.Linear(6, 2))
+"""
+SLOPE = np.array([1.0, -2.0, 0.5, 0.25])
+
+
+def write_linear_model(path, slope=SLOPE):
+    """Class 1 wins where `slope @ x` is positive."""
+    import torch
+
+    from standoff.models.saving import export_onnx
+
+    model = torch.nn.Linear(4, 2, bias=False)
+    model.weight.data = torch.tensor(np.stack([0 * slope, slope]), dtype=torch.float32)
+    export_onnx(model, path, (4,))
+
+
+def linear_distances(x, slope=SLOPE):
+    return np.abs(x @ slope) / np.abs(slope).sum()
+
+
+def write_users_files(folder):
+    """A table of four features in [-3, 3], a linear model of it, and two architectures."""
+    x = np.random.default_rng(0).uniform(-1, 1, (240, 4)).astype(np.float32)
+    y = (x @ SLOPE > 0).astype(np.int64)
+    np.savez(folder / "table.npz", x_test=x[:40], y_test=y[:40], x_train=x[40:], y_train=y[40:])
+    write_linear_model(folder / "linear.onnx")
+    (folder / "nets.py").write_text(NETWORKS)
+    return x[:40]
+
+
+def invoke(*arguments):
+    """A command's output, from within this process."""
+    from typer.testing import CliRunner
+
+    from standoff.cli.main import build_app
+
+    result = CliRunner().invoke(build_app(), list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout

@@ -59,6 +59,7 @@ def attached(folder):
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=os.urandom(16).hex(), HOME=home)
         os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
         os.environ["RAY_TMPDIR"] = home
+        Path(home, "ray").mkdir()
         from ray.cluster_utils import Cluster
 
         node = {"num_cpus": 1, "num_gpus": 0, "node_ip_address": "127.0.0.1"}

@@ -10,6 +10,7 @@ from standoff.errors import SolverUnavailableError, StandoffError
 from standoff.run.dispatch import OutOfTime, Terms, work
 from standoff.run.ledger import Ledger
 from standoff.run.store import Store
+from standoff.run.workers import Placement
 from tests.run.helpers import ROOT, ToyStage, call, make_samples, outcomes, scenario
 
 
@@ -49,6 +50,15 @@ def test_a_refused_licence_backs_off_and_leaves_the_input_waiting(tmp_path):
     assert outcomes(store) == []
     work(stage, store, make_samples(2), Terms(tolerant=True, patience=60))
     assert outcomes(store) == clean(2)
+
+
+def test_forked_workers_that_hang_or_die_are_replaced(tmp_path):
+    stage = ToyStage(tmp_path / "diary", limit=1.0, hangs=(0,), crashes=(3,))
+    work(stage, Store(tmp_path), make_samples(6), Terms(Placement(2), grace=1))
+    found = dict(outcomes(Store(tmp_path)))
+    assert "hung" in found.pop(0)
+    assert "died" in found.pop(3)
+    assert found == {1: 2, 2: 3, 4: 5, 5: 6}
 
 
 def jobs_needed(stage, store, samples, wall_time):

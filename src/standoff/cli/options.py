@@ -89,8 +89,5 @@ ScheduleOption = Annotated[
 ]
 Ray = Annotated[
     str | None,
-    typer.Option(
-        help="`local` runs even one worker under Ray, which ends it if it hangs; HOST:PORT uses "
-        "an existing cluster. Default: local for several workers."
-    ),
+    typer.Option(help="Run the workers on Ray: `local`, or an existing cluster's HOST:PORT."),
 ]

@@ -65,15 +65,14 @@ def compile_search(workers: int) -> None:
 
 
 def terms(workers: int, ray: str | None, *, gpu: bool = False) -> Terms:
-    """One worker needs no Ray, unless it is asked for."""
+    """Ray takes seconds to start, so it is used only on request or to share GPUs out."""
     from standoff.run.config_file import read_config
     from standoff.run.dispatch import Terms
     from standoff.run.workers import Placement
 
-    address = read_config(
-        [], {"jobs": {"ray": ray or ("local" if workers > 1 else "off")}}
-    ).jobs.ray
-    placement = Placement(gpu=gpu) if address == "off" else Placement(workers, address, gpu)
+    ray = ray or ("local" if gpu and workers > 1 else "off")
+    address = read_config([], {"jobs": {"ray": ray}}).jobs.ray
+    placement = Placement(workers, None if address == "off" else address, gpu)
     return Terms(placement, progress=progress_bar)
 
 

@@ -160,7 +160,7 @@ def _reference(folder: Results) -> pd.DataFrame:
     paths = [folder.data_file(name, ".reference.csv") for name in plan.datasets.values()]
     if not (plan.config.ug100 and plan.config.weights and paths and paths[0].is_file()):
         return pd.DataFrame()
-    theirs = pd.read_csv(paths[0], float_precision="round_trip")
+    theirs = pd.read_csv(paths[0])
     return theirs[theirs["model"].isin([model.name for model in plan.models])]
 
 

@@ -1,4 +1,5 @@
 """The schema of a study's config. It loads neither torch nor Ray."""
+# ruff: noqa: RUF012  (pydantic copies the defaults of fields)
 
 from __future__ import annotations
 

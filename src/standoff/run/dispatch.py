@@ -160,6 +160,8 @@ class _Dispatcher:
                 warnings.warn(message, StandoffWarning, stacklevel=1)
         if reply.trouble == "unavailable":
             self._back_off(worker, task, reply.cause)
+        elif task is None and reply.trouble == "lost" and worker.ready:
+            self._replace(worker)  # it died while idle
         elif task is None:
             if reply.trouble:
                 raise StandoffError(reply.cause)

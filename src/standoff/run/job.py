@@ -66,7 +66,7 @@ class Job:
         gpu = gpu and self.gpus > 0
         workers = self.gpus if gpu else self.cores
         if jobs.ray == "off":
-            return Placement(gpu=gpu)
+            return Placement(1 if gpu else min(workers, most or workers), None, gpu)
         if jobs.ray != "local":
             workers = jobs.ray_workers or workers
         return Placement(min(workers, most or workers), jobs.ray, gpu)

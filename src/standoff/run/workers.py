@@ -1,20 +1,26 @@
-"""Where work runs: in this process, or on Ray actors that can be killed and replaced."""
+"""Where work runs: in this process, or in others that can be killed and replaced."""
 
+import multiprocessing.connection
 import os
+import signal
 import sys
 import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal, Protocol
+
+import psutil
+from threadpoolctl import threadpool_limits
 
 from standoff.errors import SolverUnavailableError, StandoffError, StandoffWarning
 from standoff.run.ray_start import ray_session
 
-_THREAD_VARIABLES = ("OMP", "MKL", "OPENBLAS", "NUMBA")
+_LOST = "its worker died: a crash, a kill or no memory left"
 
 # Loads what a worker keeps between tasks, and returns the function that does one.
 Build = Callable[[], Callable[[Any], Any]]
@@ -24,7 +30,7 @@ Trouble = Literal["error", "memory", "unavailable", "lost"]
 @dataclass(frozen=True)
 class Placement:
     workers: int = 1
-    ray: str | None = None  # "local", HOST:PORT, or None to work in this process
+    ray: str | None = None  # "local", HOST:PORT, or None for this process or forks of it
     gpu: bool = False  # one for each worker
     threads: int = 1  # of each worker
 
@@ -96,14 +102,74 @@ class _ThisProcess:
         self._host = Host(self._build)
 
 
+def _limit_threads(threads: int) -> None:
+    """For the libraries that are loaded, and for those that will be."""
+    os.environ.update({f"{name}_NUM_THREADS": str(threads) for name in ("OMP", "MKL", "OPENBLAS")})
+    threadpool_limits(threads)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(threads)
+
+
+class _Forks:
+    """They start with all that this process has imported, where Ray's actors take seconds."""
+
+    def __init__(self, build: Build) -> None:
+        self._build = build
+        self._forks: dict[int, tuple[Any, Connection]] = {}
+
+    def submit(self, worker: int, task: object) -> None:
+        if worker not in self._forks:
+            ours, theirs = multiprocessing.Pipe()
+            fork = multiprocessing.get_context("fork").Process(target=self._serve, args=(theirs,))
+            self._forks[worker] = (fork, ours)
+            fork.start()
+            theirs.close()
+        with suppress(ConnectionError):  # `wait` reports its death
+            self._forks[worker][1].send(task)
+
+    def wait(self, seconds: float) -> list[tuple[int, Reply]]:
+        pipes = {worker: pipe for worker, (_, pipe) in self._forks.items()}
+        ready = multiprocessing.connection.wait(pipes.values(), seconds)
+        return [(worker, self._receive(pipe)) for worker, pipe in pipes.items() if pipe in ready]
+
+    def replace(self, worker: int) -> None:
+        fork, pipe = self._forks.pop(worker)
+        with suppress(psutil.NoSuchProcess):
+            for solver in psutil.Process(fork.pid).children(recursive=True):
+                solver.kill()
+        fork.kill()
+        fork.join()
+        pipe.close()
+
+    def close(self) -> None:
+        for worker in list(self._forks):
+            self.replace(worker)
+
+    def _serve(self, pipe: Connection) -> None:
+        # With the parent's ends closed here, its death ends this loop.
+        for _, inherited in self._forks.values():
+            inherited.close()
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        _limit_threads(1)
+        host = Host(self._build)
+        with suppress(EOFError, ConnectionError):
+            while True:
+                pipe.send(host.call(pipe.recv()))
+
+    @staticmethod
+    def _receive(pipe: Connection) -> Reply:
+        try:
+            reply: Reply = pipe.recv()
+        except (EOFError, ConnectionError):
+            return Reply(trouble="lost", cause=_LOST)
+        return reply
+
+
 class _Actor(Host):
     def __init__(self, build: Build, folder: Path, home: str, threads: int) -> None:
-        from threadpoolctl import threadpool_limits
-
         # Ray's processes have a home of their own; licences and caches are in the real one.
         os.environ["HOME"] = home
-        os.environ.update({f"{name}_NUM_THREADS": str(threads) for name in _THREAD_VARIABLES})
-        threadpool_limits(threads)
+        _limit_threads(threads)
         os.chdir(folder)
         sys.path.insert(0, str(folder))
         super().__init__(build)
@@ -142,18 +208,21 @@ class _Actors:
         try:
             reply: Reply = self._ray.get(call)
         except self._ray.exceptions.RayActorError:
-            return Reply(trouble="lost", cause="its worker died: a crash, a kill or no memory left")
+            return Reply(trouble="lost", cause=_LOST)
         return reply
 
 
 @contextmanager
 def open_pool(build: Build, placement: Placement) -> Iterator[Pool]:
-    if placement.ray is None:
+    if placement.ray is not None:
+        gpus = placement.workers if placement.gpu else 0
+        with ray_session(placement.ray, placement.workers * placement.threads, gpus):
+            yield _Actors(build, placement)
+    elif placement.workers > 1:
+        with closing(_Forks(build)) as forks:
+            yield forks
+    else:
         yield _ThisProcess(build)
-        return
-    gpus = placement.workers if placement.gpu else 0
-    with ray_session(placement.ray, placement.workers * placement.threads, gpus):
-        yield _Actors(build, placement)
 
 
 def run_alone(function: Callable[[Any], Any], argument: object, placement: Placement) -> Reply:

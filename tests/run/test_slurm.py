@@ -1,0 +1,157 @@
+"""`snakemake --profile slurm` on a real Slurm of two nodes, in a network namespace of its own."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import yaml
+
+from standoff.run.collect import collect
+from standoff.run.history import read_jobs
+from standoff.run.journal import Journal
+from tests.run.helpers import (
+    ROOT,
+    SNAKEMAKE,
+    STANDOFF,
+    call,
+    linear_distances,
+    write_config,
+    write_users_files,
+)
+
+pytestmark = [pytest.mark.slurm, pytest.mark.timeout(1500)]
+
+SANDBOX = Path(__file__).with_name("slurm-sandbox")
+RUN = [*SNAKEMAKE, "--profile", "slurm"]
+STUDY = {
+    "datasets": {"table": {"source": "table.npz", "domain": [-3, 3]}},
+    "models": {"linear": "linear.onnx"},
+    "pools": ["pool.yaml"],
+}
+# Takes its time over each batch, and finds nothing.
+SLOW_ATTACK = """
+import time
+
+def attack(model, x, *args, seconds, **options):
+    time.sleep(seconds)
+    return x
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """The environment of a cluster whose accounting is off."""
+    if os.geteuid() or not shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin"):
+        pytest.skip("needs root and Slurm's daemons")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        call([SANDBOX, "up", folder], ROOT, env=os.environ | {"SANDBOX_ACCOUNTING": "0"})
+        try:
+            path = f"{folder}/bin:{os.environ['PATH']}"
+            yield os.environ | {"SLURM_CONF": f"{folder}/etc/slurm.conf", "PATH": path}
+        finally:
+            call([SANDBOX, "down", folder], ROOT)
+
+
+class Checkout:
+    def __init__(self, folder, environment, *, seconds, site=None, **study):
+        self.folder, self.environment = folder, environment
+        shutil.copy(ROOT / "Snakefile", folder)
+        for name in ("workflow", "profiles"):
+            shutil.copytree(ROOT / name, folder / name)
+        (folder / "slurm").symlink_to((ROOT / "slurm").readlink())
+        if site:
+            settings = folder / "slurm" / "cluster.yaml"
+            settings.write_text(yaml.safe_dump(yaml.safe_load(settings.read_text()) | site))
+        self.x = write_users_files(folder)
+        (folder / "slow.py").write_text(SLOW_ATTACK)
+        slow = {"method": "slow:attack", "arguments": {"seconds": seconds}}
+        (folder / "pool.yaml").write_text(yaml.safe_dump({"attacks": {"slow": slow}}))
+        write_config(folder, **STUDY | study)
+
+    def call(self, *command):
+        return call(command, self.folder, env=self.environment)
+
+    def start(self, *options):
+        with (self.folder / "snakemake.log").open("a") as log:
+            return subprocess.Popen(
+                [*RUN, *options], cwd=self.folder, env=self.environment, stderr=log, stdout=log
+            )
+
+    def wait_for(self, run, condition):
+        while not (found := condition()):
+            assert run.poll() is None, (self.folder / "snakemake.log").read_text()[-6000:]
+            time.sleep(0.5)
+        return found
+
+    def finish(self, run):
+        while run.poll() is None:
+            # Slurm holds a requeued job back for two minutes, which a test can do without.
+            for line in self.call("squeue", "-h", "-o", "%i %r").splitlines():
+                if line.endswith("BeginTime"):
+                    self.call("scontrol", "update", f"JobId={line.split()[0]}", "StartTime=now")
+            time.sleep(1)
+        assert run.returncode == 0, (self.folder / "snakemake.log").read_text()[-6000:]
+
+    def status(self):
+        return json.loads(self.call(*STANDOFF, "status", "--json"))
+
+    def stored(self, stage):
+        stores = (self.folder / "results" / "store").glob("*")
+        return Counter(i for s in stores for e in Journal(s, stage).read() for i in e["index"])
+
+    def jobs(self, stage):
+        return [
+            job for job in read_jobs(self.folder / "results", None) if job.start["stage"] == stage
+        ]
+
+
+def test_a_study_survives_scancel_and_the_death_of_snakemake(cluster, tmp_path):
+    study = {"samples": 12, "exact": {"time_limits": [5]}, "jobs": {"batch_size": 1}}
+    checkout = Checkout(tmp_path, cluster, seconds=4, **study)
+    run = checkout.start()
+    checkout.wait_for(run, lambda: checkout.stored("attack"))
+    number, name = checkout.call("squeue", "-h", "-n", "attack:linear:0-12", "-o", "%i %j").split()
+    checkout.call("scancel", number)
+
+    checkout.wait_for(run, lambda: len(checkout.jobs("attack")) == 2)
+    assert [job.start["asked_mb"] for job in checkout.jobs("attack")] == [5000, 8000]
+    run.send_signal(signal.SIGKILL)
+    run.wait()
+    status = checkout.status()
+    (orphan,) = (job["id"] for job in status["slurm"] if job["name"] == name)
+    assert orphan in status["orphans"]["cancel"].split()[1:]
+
+    checkout.call(*SNAKEMAKE, "--unlock")
+    checkout.finish(checkout.start())
+    assert checkout.stored("attack") == checkout.stored("exact")
+    assert list(checkout.stored("exact").values()) == [1] * 12
+    study = collect(tmp_path / "results")
+    expected = linear_distances(checkout.x[study.brackets["index"]])
+    assert study.brackets["upper"].to_numpy() == pytest.approx(expected, abs=1e-5)
+    (exact,) = study.jobs.query("stage == 'exact'").itertuples()
+    assert (exact.cores, exact.asked_seconds) == (min(2, len(os.sched_getaffinity(0))), 240 * 60)
+    assert 0 < exact.used_mb < exact.asked_mb
+    assert (tmp_path / "results" / "report.html").is_file()
+
+
+def test_gpu_work_goes_on_in_new_jobs_without_spending_a_retry(cluster, tmp_path):
+    site = {"gpus": 1, "gpu_partition": "gpu", "require_cuda": False, "max_gpu_minutes": 1}
+    study = {"samples": 12, "exact": "off", "jobs": {"batch_size": 1}}
+    checkout = Checkout(tmp_path, cluster, seconds=4, site=site, **study)
+    checkout.finish(checkout.start("--retries", "0"))
+    jobs = checkout.jobs("attack")
+    assert [job.state for job in jobs] == ["continued"] * (len(jobs) - 1) + ["done"]
+    assert len(jobs) > 1
+    assert {job.start["gpus"] for job in jobs} == {1}
+    assert list(checkout.stored("attack").values()) == [1] * 12
+    assert (
+        checkout.call("squeue", "-h", "-t", "all", "-j", jobs[0].start["slurm"], "-o", "%P")
+        == "gpu\n"
+    )

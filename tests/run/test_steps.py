@@ -1,0 +1,205 @@
+"""The workflow's steps, called in this process in the order that Snakemake would."""
+
+import json
+import os
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from standoff.models.architectures import build
+from standoff.models.saving import save_model
+from standoff.run import modelling, preparing, steps
+from standoff.run.collect import collect, load_study_model
+from standoff.run.config_file import read_config
+from standoff.run.history import job_journal
+from standoff.run.job import Job, OutOfTime
+from standoff.run.journal import Journal
+from standoff.run.plan import Results, make_plan, write_card
+from standoff.run.status import read_status
+from tests.run.helpers import SLOPE, invoke, linear_distances, write_linear_model, write_users_files
+
+RESULTS = Path("results")
+STUDY = {
+    "datasets": {"table": {"source": "table.npz", "domain": [-3, 3]}},
+    "models": {"linear": "linear.onnx"},
+    "samples": 4,
+    "exact": {"time_limits": [5]},
+    "jobs": {"ray": "off"},
+}
+FAULTY_ATTACK = """
+def attack(model, x, *args, **options):
+    raise ValueError("a faulty version")
+"""
+
+
+@pytest.fixture
+def x(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return write_users_files(tmp_path)
+
+
+def begin(**changes):
+    plan = make_plan(read_config([], STUDY | changes))
+    Results(RESULTS).save_plan(plan)
+    write_card(RESULTS / "run.json", {"started": time.time(), "earlier_jobs": []})
+    job = Job(Results(RESULTS))
+    for dataset in plan.datasets:
+        preparing.data(job, dataset)
+    return job
+
+
+def stored():
+    folders = (RESULTS / "store").glob("*")
+    entries = [
+        (s, e) for f in folders for s in ("attack", "exact", "guard") for e in Journal(f, s).read()
+    ]
+    return Counter(stage for stage, entry in entries for _ in entry["inputs"])
+
+
+def run(**changes):
+    """How many results of each stage the run added."""
+    before, job = stored(), begin(**changes)
+    for model in job.plan.models:
+        (modelling.load if model.spec else modelling.train)(job, model.slug)
+        for shard in job.plan.shards(model.dataset):
+            steps.attack(job, model.slug, shard)
+            for limit in job.config.exact.time_limits:
+                steps.exact(job, model.slug, shard, f"{limit}s")
+            for solver in job.config.exact.cross_check:
+                steps.cross_check(job, model.slug, shard, solver)
+            steps.guard(job, model.slug, shard)
+    return stored() - before
+
+
+def counts(stage):
+    (row,) = (row for row in read_status(RESULTS)["stages"] if row["stage"] == stage)
+    return [row[name] for name in ("done", "open", "failed", "waiting")]
+
+
+def test_a_change_computes_only_what_is_new(x):
+    assert run() == {"attack": 4, "exact": 4}
+    assert not run(shard_size=1, exact={"time_limits": [5, 50]})
+    assert run(samples=6) == {"attack": 2, "exact": 2}
+    Path("pool.yaml").write_text("attacks: [deepfool]")
+    assert run(samples=6, pools=["fast", "pool.yaml"]) == {"attack": 6}
+    assert run(epsilons=[0.1]) == {"guard": 4}
+    assert run(epsilons=[0.1, 0.2]) == {"guard": 4}
+    assert run(exact={"time_limits": [5], "cross_check": ["highs"]}) == {"exact": 4}
+    study = collect(RESULTS)
+    assert list(study.cross_checks["status"]) == ["closed"] * 4
+    assert set(study.brackets["solver"]) == {"native"}
+
+
+def test_new_weights_never_reuse_old_results(x):
+    run()
+    write_linear_model("linear.onnx", SLOPE[::-1])
+    begin()
+    assert collect(RESULTS).brackets.empty
+    assert run() == {"attack": 4, "exact": 4}
+    brackets = collect(RESULTS).brackets
+    expected = linear_distances(x[brackets["index"]], SLOPE[::-1])
+    assert brackets["upper"].to_numpy() == pytest.approx(expected, abs=1e-5)
+
+
+def test_users_networks_appear_in_every_table_even_if_unsolvable(x):
+    run(
+        models={"<b>_50%&": "nets.py:gelu"},
+        grid={"architectures": ["nets.py:small", "a"], "trainings": ["relu"]},
+        training={"epochs": 10, "learning_rate": 0.03, "pgd_steps": 1},
+        epsilons=[0.1],
+    )
+    study = collect(RESULTS, examples=None)
+    models = study.models.set_index("model")
+    assert list(models.index) == ["table-small-relu", "table-a-relu", "<b>_50%&"]
+    assert (models["accuracy"][:2] > 0.8).all()
+    assert list(models["unsolvable"].notna()) == [False, False, True]
+    assert (len(study.brackets), len(study.attacks), len(study.verdicts)) == (8, 12, 12)
+    assert set(study.verdicts["mode"][8:]) == {"attack"}
+    examples, model = study.examples["table-a-relu"], load_study_model(RESULTS, "table-a-relu")
+    classes = [model(torch.tensor(batch)).argmax(1) for batch in (examples.x, examples.witness)]
+    assert classes[1].tolist() == list(examples.witness_class) == (1 - classes[0]).tolist()
+
+
+def test_training_stops_at_the_wall_time_and_goes_on_to_the_same_weights(x):
+    small = {"grid": {"architectures": ["a"], "trainings": ["standard"]}, "training": {"epochs": 1}}
+    job = begin(**small)
+    modelling.train(job, "table-a-standard")
+    whole = job.folder.model_card(job.plan.models[0])
+    (RESULTS / whole["saved"]).unlink()
+    job.deadline = 0
+    for _ in range(3):
+        with pytest.raises(OutOfTime):
+            modelling.train(job, "table-a-standard")
+    modelling.train(begin(**small), "table-a-standard")
+    assert job.folder.model_card(job.plan.models[0])["fingerprint"] == whole["fingerprint"]
+
+
+def test_stand_ins_for_the_authors_weights_are_set_beside_their_brackets(x):
+    torch.manual_seed(0)
+    folder = Path("trained-models/classifiers")
+    (folder / "relu" / "relu-pruned").mkdir(parents=True)
+    torch.save(build("mnist", "b").state_dict(), folder / "relu" / "relu-pruned" / "mnist-b.pth")
+    save_model(build("mnist", "b"), "mnist-b-standard.safetensors")
+    Path("ug100/distances/mip").mkdir(parents=True)
+    theirs = {"7": {"lower": 0.1, "upper": 0.2}, "3": {"lower": 0.1, "upper": None}}
+    Path("ug100/distances/mip/mnist-b-relu.json").write_text(json.dumps(theirs))
+    run(
+        datasets={"mnist": "demo"},
+        models={},
+        grid={"architectures": ["b"], "trainings": ["standard", "relu"]},
+        weights=".",
+        ug100="ug100",
+        pools=[],
+        exact={"time_limits": [0.1]},
+    )
+    study = collect(RESULTS)
+    assert list(study.brackets["index"]) == [3, 7, 3, 7]
+    assert np.array_equal(study.reference["upper"], [0.2, np.nan], equal_nan=True)
+
+
+def test_status_shows_failures_and_forget_has_them_computed_again(x):
+    Path("faulty.py").write_text(FAULTY_ATTACK)
+    Path("pool.yaml").write_text("attacks: {mine: {method: 'faulty:attack'}}")
+    begin()
+    assert counts("exact") == [0, 0, 0, 4]
+    run(pools=["fast", "pool.yaml"])
+    assert (counts("attack"), counts("exact")) == ([0, 0, 4, 0], [4, 0, 0, 0])
+    assert "a faulty version" in invoke("status")
+
+    marker = RESULTS / "done" / "attack" / "linear" / "0-4"
+    marker.parent.mkdir(parents=True)
+    marker.touch()
+    assert "4 of attack" in invoke("forget", "--status", "error", "--dry-run")
+    assert marker.exists()
+    assert "no result" in invoke("forget", "--status", "error", "--model", "another")
+    invoke("forget", "--status", "error")
+    assert not marker.exists()
+    assert counts("attack") == [0, 0, 0, 4]
+    assert run(pools=["fast", "pool.yaml"]) == {"attack": 4}
+    invoke("forget", "--model", "linear", "--attack", "smoothed")
+    invoke("forget", "--solver", "native", "--version", 1)
+    assert run() == {"attack": 4, "exact": 4}
+
+
+def test_status_names_a_killed_job_and_an_orphan_without_slurm(x, monkeypatch):
+    begin(models={'a "b"\\': "linear.onnx"})
+    monkeypatch.setenv("PATH", "")
+    common = {"state": "started", "stage": "exact", "host": os.uname().nodename, "slurm": None}
+    journal = job_journal(RESULTS)
+    for name, pid in (("dead", 2**22 + 1), ("alive", os.getpid())):
+        journal.append(
+            common | {"job": name, "arguments": [name], "pid": pid, "cores": 1, "log": "l"}
+        )
+    journal.close()
+    status = json.loads(invoke("status", "--json", "--prometheus", "metrics.prom"))
+    assert status["slurm"] is None
+    assert [(f["job"], f["cause"]) for f in status["failures"]] == [
+        ("exact:dead", "its process was killed")
+    ]
+    assert status["orphans"]["cancel"] == f"kill {os.getpid()}"
+    line = r'standoff_inputs{stage="exact",model="a \"b\"\\",state="waiting"} 4'
+    assert line in Path("metrics.prom").read_text().splitlines()

@@ -1,0 +1,100 @@
+"""The workflow under Snakemake, from a folder that holds only a user's files."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import time
+from collections import Counter
+
+import pandas as pd
+import pytest
+
+from standoff.run.collect import collect
+from standoff.run.journal import Journal
+from tests.run.helpers import (
+    ROOT,
+    STANDOFF,
+    call,
+    invoke,
+    job_counts,
+    linear_distances,
+    offline,
+    write_config,
+    write_linear_model,
+    write_users_files,
+)
+
+RUN = [*STANDOFF, "run", "--cores", "2"]
+
+
+@pytest.mark.parametrize(
+    ("preset", "expected"),
+    [
+        ("paper", {"train": 18, "attack": 162, "exact": 486}),
+        ("workstation", {"train": 18, "attack": 36, "exact": 72}),
+    ],
+)
+def test_a_preset_takes_nothing_from_the_demo(tmp_path, preset, expected):
+    (tmp_path / "config.yaml").write_bytes((ROOT / "config.yaml").read_bytes())
+    counts = job_counts(call([*RUN, "-n", "--configfile", f"configs/{preset}.yaml"], tmp_path))
+    assert counts == expected | {"data": 2, "check": 1, "compile": 1, "report": 1, "all": 1}
+
+
+def test_an_empty_folder_gets_the_demo_and_a_shard_size_of_one_a_job_per_sample(tmp_path):
+    counts = job_counts(call([*RUN, "-n", "--config", "shard_size=1"], tmp_path))
+    assert counts["exact"] == 40 * counts["train"] >= 240
+    assert not (tmp_path / "results").exists()
+
+
+def test_an_unknown_key_is_one_line(tmp_path):
+    output = call([*RUN, "--config", "sampels=3"], tmp_path, succeeds=False)
+    assert (
+        output.splitlines()[-1] == "error: config: unknown key 'sampels'; did you mean 'samples'?"
+    )
+    assert "Traceback" not in output
+
+
+def test_a_run_killed_at_random_moments_ends_as_a_clean_one_would(tmp_path):
+    x, results = write_users_files(tmp_path), tmp_path / "results"
+    study = {
+        "datasets": {"table": {"source": "table.npz", "domain": [-3, 3]}},
+        "grid": {"architectures": ["nets.py:small"], "trainings": ["adversarial"]},
+        "training": {"epochs": 20, "learning_rate": 0.03, "pgd_steps": 1},
+        "models": {"linear": "linear.onnx"},
+        "samples": 40,
+        "exact": {"time_limits": [5, 10]},
+    }
+    write_config(tmp_path, **study, jobs={"ray": "off", "batch_size": 4})
+    chance = random.Random(0)
+    for sign in ("training/*.checkpoint", "store/*/attack-*.jsonl", "store/*/exact-*.jsonl"):
+        run = subprocess.Popen(RUN, cwd=tmp_path, start_new_session=True, stderr=subprocess.DEVNULL)
+        while run.poll() is None and not any(results.glob(sign)):
+            time.sleep(0.01)
+        time.sleep(chance.uniform(0, 0.03))
+        assert run.poll() is None
+        os.killpg(run.pid, signal.SIGKILL)
+        run.wait()
+    assert not (results / "report.html").exists()
+
+    # The jobs that are left run under Ray, as they do by default.
+    write_config(tmp_path, **study)
+    call(offline(RUN), tmp_path)
+    for store in (results / "store").iterdir():
+        for stage in ("attack", "exact"):
+            stored = Counter(i for entry in Journal(store, stage).read() for i in entry["index"])
+            assert stored == dict.fromkeys(range(40), 1)
+    brackets = collect(results).brackets.query("model == 'linear'")
+    assert brackets["upper"].to_numpy() == pytest.approx(linear_distances(x), abs=1e-5)
+    assert list(pd.read_csv(results / "tables" / "tightness.csv")["closed"]) == [1, 1]
+    status = json.loads(invoke("status", results, "--json"))
+    assert all(row["done"] == row["planned"] for row in status["stages"])
+    assert (status["running"], status["failures"], status["orphans"]["cancel"]) == (False, [], None)
+
+    write_config(tmp_path, **study, jobs={"cores": 2, "minutes": 5})
+    assert "Nothing to be done" in call(RUN, tmp_path)
+    invoke("forget", results, "--solver", "native", "--model", "table-small-adversarial")
+    write_linear_model(tmp_path / "linear.onnx")
+    counts = job_counts(call([*RUN, "-n"], tmp_path))
+    assert counts == {"load": 1, "attack": 1, "exact": 4, "report": 1, "all": 1}
