@@ -3,18 +3,23 @@ CORES ?= all
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo install test test-slurm lint
+.PHONY: demo install test test-slurm test-wheel lint
 
 demo: $(INSTALLED)
 	$(BIN)/snakemake --cores $(CORES)
 
 install: $(INSTALLED)
 
+# The search is compiled first, or each worker would compile it for itself.
 test: $(INSTALLED)
+	$(BIN)/python -c "from standoff.exact.native.search import warm_up; warm_up()"
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slurm"
 
 test-slurm: $(INSTALLED)
 	$(BIN)/pytest -m slurm
+
+test-wheel: $(INSTALLED)
+	.ci/try-wheel
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

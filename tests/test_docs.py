@@ -1,0 +1,52 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from standoff.cli.main import build_app
+from standoff.data.datasets import load_dataset
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return load_dataset("demo")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+)
+def test_examples_run(page, digits, networks, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("digits.npz", x=digits.x, y=digits.y)
+    Path("model.onnx").symlink_to(networks / "mnist-b-standard.onnx")
+    for folder in ("benchmarks", "configs"):
+        Path(folder).symlink_to(ROOT / folder)
+    names = {}
+    for language, block in BLOCK.findall(page.read_text()):
+        if language == "python":
+            exec(compile(block, page, "exec"), names)
+            continue
+        for line in block.replace("\\\n", " ").splitlines():
+            if line.startswith("standoff "):
+                arguments = shlex.split(line, comments=True)[1:]
+                result = CliRunner().invoke(build_app(), arguments, catch_exceptions=False)
+                assert result.exit_code == 0, f"{line}\n{result.output}"
+
+
+def test_links_lead_somewhere():
+    broken = [
+        f"{page.name}: {target}"
+        for page in PAGES
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+        if not (page.parent / target).exists()
+    ]
+    assert broken == []
