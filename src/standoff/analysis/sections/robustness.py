@@ -219,7 +219,9 @@ def _add_verdicts(section: Section, evidence: Evidence) -> None:
                 }
             )
     if not rows:
-        section.omit("the config asks for no epsilons, or none has finished", "verdicts")
+        section.omit(
+            "the source has no verdicts at fixed radii (epsilons, in the config)", "verdicts"
+        )
         return
     caption = (
         "Robust: proved to have no adversarial example within ε. Flagged: one was found. "
