@@ -1,4 +1,4 @@
-"""The study: data -> train -> attack -> exact -> tables and report. See docs/config.md."""
+# The study: data -> train -> attack -> exact -> tables and report. See docs/config.md.
 
 from standoff.run import launch
 

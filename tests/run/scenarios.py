@@ -42,7 +42,7 @@ def troubled(folder):
         yield advance
 
     stage = ToyStage(Path(folder, "diary"), limit=1.0, pause=0.3, hangs=(0,), crashes=(3,))
-    terms = Terms(Placement(2, "local"), grace=3, tolerant=True, progress=watch_ports)
+    terms = Terms(Placement(2, "local"), grace=3, unattended=True, progress=watch_ports)
     work(stage, Store(Path(folder)), make_samples(12), terms)
     Path(folder, "listening.json").write_text(json.dumps(sorted(listening)))
 

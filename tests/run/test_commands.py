@@ -66,6 +66,15 @@ def test_exact_gives_the_closed_form_with_witnesses_and_keeps_its_work(x, solved
     assert pd.read_csv("out.csv")["upper"].to_numpy() == pytest.approx(expected, abs=1e-5)
 
 
+def test_a_failing_solver_is_a_status_and_is_tried_again(x, monkeypatch):
+    with monkeypatch.context() as broken:
+        broken.setattr("standoff.exact.native.search.solve", lambda *_: 1 / 0)
+        with pytest.raises(StandoffError, match="every input failed: ZeroDivisionError"):
+            invoke("exact", *LINEAR, "-o", "out.csv")
+    assert set(pd.read_csv("out.csv")["status"]) == {"error"}
+    assert "5 closed" in invoke("exact", *LINEAR, "-o", "out.csv")
+
+
 def test_without_an_output_it_prints_and_keeps_nothing(x):
     before = set(Path().iterdir())
     assert "5 closed" in invoke("exact", *LINEAR)

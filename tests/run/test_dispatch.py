@@ -39,16 +39,16 @@ def test_an_exception_fails_one_input_of_its_batch(tmp_path):
     stage, store = ToyStage(tmp_path / "diary", batch=8, raises=(7,)), Store(tmp_path)
     with pytest.raises(StandoffError, match="a bad input"):
         work(stage, store, make_samples(8), Terms())
-    work(stage, store, make_samples(8), Terms(tolerant=True))
+    work(stage, store, make_samples(8), Terms(unattended=True))
     assert outcomes(store) == [*clean(7), (7, "ValueError: a bad input")]
 
 
 def test_a_refused_licence_backs_off_and_leaves_the_input_waiting(tmp_path):
     stage, store = ToyStage(tmp_path / "diary", refusals=2), Store(tmp_path)
     with pytest.raises(SolverUnavailableError):
-        work(stage, store, make_samples(2), Terms(tolerant=True))
+        work(stage, store, make_samples(2), Terms(unattended=True))
     assert outcomes(store) == []
-    work(stage, store, make_samples(2), Terms(tolerant=True, patience=60))
+    work(stage, store, make_samples(2), Terms(unattended=True, patience=60))
     assert outcomes(store) == clean(2)
 
 

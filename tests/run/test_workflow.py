@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import time
@@ -46,6 +47,22 @@ def test_an_empty_folder_gets_the_demo_and_a_shard_size_of_one_a_job_per_sample(
     counts = job_counts(call([*RUN, "-n", "--config", "shard_size=1"], tmp_path))
     assert counts["exact"] == 40 * counts["train"] >= 240
     assert not (tmp_path / "results").exists()
+
+
+def test_the_profiles_settings_and_the_cap_on_gurobi_reach_the_jobs(tmp_path):
+    invoke("init", tmp_path)
+    site = "{account: lab, qos: long, gpus: 2, gpu_partition: big, gpu_type: a100, cores: 8}"
+    (tmp_path / "profiles" / "slurm" / "cluster.yaml").write_text(site)
+    grid = {"datasets": ["demo"], "architectures": ["a"], "trainings": ["relu"]}
+    write_config(tmp_path, grid=grid, exact={"solver": "gurobi", "gurobi_sessions": 3})
+    output = call([*STANDOFF, "run", "-n", "--profile", "slurm"], tmp_path)
+    blocks = re.findall(r"rule (\w+):.*?resources: (.*?)\n", output, re.DOTALL)
+    asked = {rule: set(resources.split(", ")) for rule, resources in blocks}
+    everywhere, gpu = {"slurm_account=lab", "qos=long"}, {"slurm_partition=big", "gpu_model=a100"}
+    assert asked["train"] >= everywhere | gpu | {"gpu=1"}
+    assert asked["attack"] >= everywhere | gpu | {"gpu=2"}
+    assert asked["exact"] >= everywhere | {"gpu=0", "gurobi_sessions=3"}
+    assert not asked["exact"] & gpu
 
 
 def test_an_unknown_key_is_one_line(tmp_path):

@@ -3,6 +3,7 @@ import shlex
 import sys
 
 from standoff.attacks.pools import load_pool
+from standoff.data.downloads import DATASETS
 from standoff.run import bundle, launch, recipes
 from standoff.run.files import digest
 from standoff.run.plan import slug
@@ -10,11 +11,9 @@ from standoff.run.plan import slug
 STUDY = PLAN.config
 JOBS = STUDY.jobs
 RESULTS = STUDY.results
+ROUNDS = [f"{limit:.12g}s" for limit in STUDY.exact.time_limits]
+FLOOR_JOBS = STUDY.floor.curve_jobs() | STUDY.floor.network_jobs()
 ENVIRONMENT = str(bundle.root() / "envs" / "standoff.yaml")
-ALLOCATION = (
-    "--cores {threads} --gpus {resources.gpu} --memory {resources.mem_mb} "
-    "--minutes {resources.runtime} --log {log:q}"
-)
 
 # A check that passed gates the jobs after it, and running it again repeats none of them.
 PLACES = ["cpu", "gpu"] if JOBS.gpus else ["cpu"]
@@ -36,6 +35,20 @@ def launcher(module="standoff.run.steps"):
     command = shlex.join([sys.executable, "-P", "-m", module, RESULTS])
     # As a function, since Snakemake would look for wildcards in a string.
     return lambda wildcards: command
+
+
+def step(arguments):
+    """The command of a rule whose `params.step` is a launcher."""
+    return (
+        f"{{params.step}} {arguments} "
+        "--cores {threads} --gpus {resources.gpu} --memory {resources.mem_mb} "
+        "--minutes {resources.runtime} --log {log:q}"
+    )
+
+
+def marked_step(arguments):
+    """The marker is dated, since Snakemake takes a file with the same content for unchanged."""
+    return f"{step(arguments)} && date > {{output:q}}"
 
 
 def job_resources(gpu=False, **options):
@@ -64,7 +77,9 @@ def markers(stage, suffix=""):
 
 
 def guard_attacks(dataset):
-    return recipes.attack_recipes(load_pool(STUDY.guard.pool, dataset=dataset), STUDY.seed)
+    return recipes.attack_recipes(
+        load_pool(STUDY.guard.pool, dataset=dataset), STUDY.seed
+    )
 
 
 def samples_key(wildcards):
@@ -88,9 +103,6 @@ def sessions(solver):
     return lambda wildcards, threads: threads * ("gurobi" in solver(wildcards))
 
 
-ROUNDS = [f"{limit:.12g}s" for limit in STUDY.exact.time_limits]
-
-
 def before_round(wildcards):
     """The attacks seed the first round, and each later one takes what is still open."""
     number = ROUNDS.index(wildcards.limit)
@@ -98,3 +110,20 @@ def before_round(wildcards):
     if number == 0:
         return f"{RESULTS}/done/attack/{shard}"
     return f"{RESULTS}/done/exact/{shard}.{ROUNDS[number - 1]}"
+
+
+def floor_download(wildcards):
+    curve = FLOOR_JOBS[wildcards.job].curve
+    source = STUDY.dataset(curve.dataset).source_for(curve.split)
+    marker = f"{RESULTS}/done/floor_data/{source}"
+    return [ancient(marker)] if source in DATASETS else []
+
+
+def floor_search(wildcards):
+    wanted = FLOOR_JOBS[wildcards.job].networks.exact_seconds
+    return [ancient(f"{RESULTS}/done/compile")] if wanted else []
+
+
+def floor_key(wildcards):
+    """A job's own settings are in its name."""
+    return digest(PLAN.data_key(FLOOR_JOBS[wildcards.job].curve.dataset), STUDY.seed)

@@ -1,25 +1,5 @@
-from standoff.data.downloads import DATASETS
-
 FLOOR_OUTPUTS = [f"{RESULTS}/{output}" for output in STUDY.floor.outputs()]
-FLOOR_JOBS = STUDY.floor.curve_jobs() | STUDY.floor.network_jobs()
 FLOOR_STEP = launcher("standoff.run.floor_steps")
-
-
-def floor_download(wildcards):
-    curve = FLOOR_JOBS[wildcards.job].curve
-    source = STUDY.dataset(curve.dataset).source_for(curve.split)
-    marker = f"{RESULTS}/done/floor_data/{source}"
-    return [ancient(marker)] if source in DATASETS else []
-
-
-def floor_search(wildcards):
-    wanted = FLOOR_JOBS[wildcards.job].networks.exact_seconds
-    return [ancient(f"{RESULTS}/done/compile")] if wanted else []
-
-
-def floor_key(wildcards):
-    """A job's own settings are in its name."""
-    return digest(PLAN.data_key(FLOOR_JOBS[wildcards.job].curve.dataset), STUDY.seed)
 
 
 # Local, as compute nodes may have no internet.
@@ -36,7 +16,7 @@ rule floor_data:
     params:
         step=FLOOR_STEP,
     shell:
-        "{params.step} floor_data {wildcards.source} " + ALLOCATION
+        step("floor_data {wildcards.source}")
 
 
 rule floor:
@@ -54,7 +34,7 @@ rule floor:
         step=FLOOR_STEP,
         key=floor_key,
     shell:
-        "{params.step} floor {wildcards.job} " + ALLOCATION
+        step("floor {wildcards.job}")
 
 
 rule floor_network:
@@ -75,7 +55,7 @@ rule floor_network:
         step=FLOOR_STEP,
         key=floor_key,
     shell:
-        "{params.step} floor_network {wildcards.job} " + ALLOCATION
+        step("floor_network {wildcards.job}")
 
 
 rule floor_gaussian:
@@ -92,4 +72,4 @@ rule floor_gaussian:
         step=FLOOR_STEP,
         key=STUDY.seed,
     shell:
-        "{params.step} floor_gaussian " + ALLOCATION
+        step("floor_gaussian")

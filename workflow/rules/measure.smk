@@ -1,5 +1,3 @@
-# Dated, since Snakemake takes a file whose content is the same for unchanged.
-MARK = " && date > {output:q}"
 SOLVER = STUDY.exact.solver
 GUARD_SOLVER = "" if STUDY.guard.mode == "attack" else SOLVER
 
@@ -20,16 +18,16 @@ rule attack:
         f"{RESULTS}/done/attack/{{model}}/{{shard}}",
     log:
         f"{RESULTS}/logs/attack/{{model}}/{{shard}}.log",
+    priority: 1
     conda:
         ENVIRONMENT
-    priority: 1
     threads: JOBS.gpus or JOBS.cores
     resources:
         **launch.resources(JOBS, gpus=JOBS.gpus),
     params:
         step=launcher(),
     shell:
-        "{params.step} attack {wildcards.model} {wildcards.shard} " + ALLOCATION + MARK
+        marked_step("attack {wildcards.model} {wildcards.shard}")
 
 
 rule exact:
@@ -40,9 +38,9 @@ rule exact:
         f"{RESULTS}/done/exact/{{model}}/{{shard}}.{{limit}}",
     log:
         f"{RESULTS}/logs/exact/{{model}}/{{shard}}.{{limit}}.log",
+    priority: lambda wildcards: -ROUNDS.index(wildcards.limit)
     conda:
         ENVIRONMENT
-    priority: lambda wildcards: -ROUNDS.index(wildcards.limit)
     threads: solver_cores(SOLVER)
     resources:
         **job_resources(seconds=max(STUDY.exact.time_limits, default=0)),
@@ -51,7 +49,7 @@ rule exact:
         step=launcher(),
         key=solver_key(SOLVER),
     shell:
-        "{params.step} exact {wildcards.model} {wildcards.shard} {wildcards.limit} " + ALLOCATION + MARK
+        marked_step("exact {wildcards.model} {wildcards.shard} {wildcards.limit}")
 
 
 rule cross_check:
@@ -61,9 +59,9 @@ rule cross_check:
         f"{RESULTS}/done/cross_check/{{model}}/{{shard}}.{{solver}}",
     log:
         f"{RESULTS}/logs/cross_check/{{model}}/{{shard}}.{{solver}}.log",
+    priority: -len(ROUNDS)
     conda:
         ENVIRONMENT
-    priority: -len(ROUNDS)
     threads: lambda wildcards: solver_cores(wildcards.solver)
     resources:
         **job_resources(seconds=STUDY.exact.cross_check_time_limit),
@@ -73,7 +71,9 @@ rule cross_check:
         key=lambda wildcards: solver_key(wildcards.solver),
         limit=STUDY.exact.cross_check_time_limit,
     shell:
-        "{params.step} cross_check {wildcards.model} {wildcards.shard} {wildcards.solver} " + ALLOCATION + MARK
+        marked_step(
+            "cross_check {wildcards.model} {wildcards.shard} {wildcards.solver}"
+        )
 
 
 rule guard:
@@ -96,4 +96,4 @@ rule guard:
         key=recipes.guard_recipe(0, "exact", solver_key(SOLVER), []),
         asked=digest(STUDY.epsilons, STUDY.guard.model_dump()),
     shell:
-        "{params.step} guard {wildcards.model} {wildcards.shard} " + ALLOCATION + MARK
+        marked_step("guard {wildcards.model} {wildcards.shard}")

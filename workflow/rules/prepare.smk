@@ -14,7 +14,7 @@ rule data:
         step=launcher(),
         key=samples_key,
     shell:
-        "{params.step} data {wildcards.dataset} " + ALLOCATION
+        step("data {wildcards.dataset}")
 
 
 rule check:
@@ -34,7 +34,7 @@ rule check:
         place="cpu",
         key=digest(PLAN.solvers(), list(PLAN.datasets)),
     shell:
-        "{params.step} check {params.place} " + ALLOCATION
+        step("check {params.place}")
 
 
 use rule check as check_gpu with:
@@ -55,16 +55,16 @@ rule compile:
         touch(f"{RESULTS}/done/compile"),
     log:
         f"{RESULTS}/logs/compile.log",
+    priority: 10
     conda:
         ENVIRONMENT
-    priority: 10
     resources:
         **job_resources(short=True),
     params:
         step=launcher(),
         key=solver_key("native"),
     shell:
-        "{params.step} compile " + ALLOCATION
+        step("compile")
 
 
 rule train:
@@ -77,9 +77,9 @@ rule train:
         f"{RESULTS}/logs/train/{{model}}.log",
     wildcard_constraints:
         model=one_of(model.slug for model in PLAN.models if model.spec is None),
+    priority: 2
     conda:
         ENVIRONMENT
-    priority: 2
     threads: JOBS.training_cores
     resources:
         **job_resources(gpu=True),
@@ -87,7 +87,7 @@ rule train:
         step=launcher(),
         key=lambda wildcards: planned(wildcards).key,
     shell:
-        "{params.step} train {wildcards.model} " + ALLOCATION
+        step("train {wildcards.model}")
 
 
 rule load:
@@ -99,13 +99,13 @@ rule load:
         f"{RESULTS}/logs/load/{{model}}.log",
     wildcard_constraints:
         model=one_of(model.slug for model in PLAN.models if model.spec),
+    priority: 2
     conda:
         ENVIRONMENT
-    priority: 2
     resources:
         **job_resources(short=True),
     params:
         step=launcher(),
         key=lambda wildcards: planned(wildcards).key,
     shell:
-        "{params.step} load {wildcards.model} " + ALLOCATION
+        step("load {wildcards.model}")

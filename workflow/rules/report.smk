@@ -4,7 +4,10 @@ rule report:
         FLOOR_OUTPUTS,
     output:
         f"{RESULTS}/report.html",
-        [f"{RESULTS}/tables/{name}.csv" for name in ("models", "tightness", "pool_accuracy")],
+        [
+            f"{RESULTS}/tables/{name}.csv"
+            for name in ("models", "tightness", "pool_accuracy")
+        ],
     log:
         f"{RESULTS}/logs/report.log",
     localrule: True
@@ -16,4 +19,4 @@ rule report:
         step=launcher(),
         key=digest(STUDY.model_dump(exclude={"jobs"})),
     shell:
-        "{params.step} report " + ALLOCATION
+        step("report")

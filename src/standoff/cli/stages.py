@@ -82,6 +82,8 @@ def finish(table: pd.DataFrame, output: Path | None, summary: str) -> None:
     if output is None:
         table = table.drop(columns=[name for name in notes if table[name].isna().all()])
     write_table(table, output)
+    if "error" in table and table["error"].notna().all():
+        raise StandoffError(f"every input failed: {table['error'].iloc[0]}")
     print(summary)
     for name in notes:
         if name in table and len(rows := table.dropna(subset=name)):

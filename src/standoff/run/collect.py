@@ -51,7 +51,8 @@ def collect(results: Path, *, examples: int | None = 8) -> Study:
     floor, floor_arrays = read_floor(results, config.floor)
     shown = config.model_dump(mode="json", exclude_unset=True, exclude={"jobs"})
     return Study(
-        **{"models": pd.DataFrame()} | tables,
+        tables.pop("models", pd.DataFrame()),
+        **tables,
         reference=_reference(folder),
         jobs=pd.DataFrame(_jobs(folder)),
         examples=gallery,

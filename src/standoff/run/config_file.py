@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from standoff.errors import StandoffError
 from standoff.run.config import Config
@@ -35,7 +35,7 @@ class _Loader(yaml.SafeLoader):
 
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_integer)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -102,7 +102,7 @@ def _explain(error: ValidationError) -> str:
     return f"{place}: {message[0].lower()}{message[1:]}{given}" if place else message
 
 
-def _keys_beside(section: type[BaseModel], keys: list[str]) -> list[str]:
+def _keys_beside(section: Any, keys: list[str]) -> list[str]:
     """The keys that are known in the section which holds the last of `keys`."""
     for key in keys[:-1]:
         if known := section.model_fields.get(key):

@@ -48,7 +48,9 @@ class Terms:
     memory_mb: int = 0
     grace: float = 10.0  # a worker is killed this long, and a tenth, after its time limit
     patience: float = 0.0  # seconds for which a solver may stay unavailable
-    tolerant: bool = False  # whether an exception is its input's error, not the end of the work
+    # A workflow stores an exception as its input's error and goes on. A command stops at it, and
+    # when it is typed again, tries stored errors again.
+    unattended: bool = False
     progress: Callable[[str, int], AbstractContextManager[Advance]] = _silently
 
 
@@ -59,7 +61,7 @@ def work(stage: Stage, store: Store, samples: Samples, terms: Terms) -> None:
         with store.claiming(stage.name, waiting.index.tolist()) as held:
             mine = [index in held for index in waiting.index.tolist()]
             rows = [row for row, claimed in enumerate(mine) if claimed]
-            ledger = Ledger(store, terms.memory_mb)
+            ledger = Ledger(store, terms.memory_mb, retry=not terms.unattended)
             if rows and (tasks := stage.tasks(ledger, waiting[rows])):
                 _work_through(tasks, stage, store, terms, progressed)
                 progressed = True
@@ -185,7 +187,7 @@ class _Dispatcher:
 
     def _recover(self, worker: _Worker, task: Task, reply: Reply) -> None:
         """Narrow the trouble down to one input, so that the others go on."""
-        if reply.trouble == "error" and not self._terms.tolerant:
+        if reply.trouble == "error" and not self._terms.unattended:
             raise StandoffError(reply.cause)
         # An error on a GPU can spoil all that its process does afterwards.
         if reply.trouble == "lost" or (reply.trouble == "error" and self._terms.placement.gpu):

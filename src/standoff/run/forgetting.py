@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from standoff.errors import StandoffError
+from standoff.run.history import run_is_alive
 from standoff.run.journal import Entry
 from standoff.run.plan import Results, is_results_folder, read_card
 from standoff.run.store import STAGES, Store
@@ -34,6 +35,8 @@ class Selection:
 
 def forget(folder: Path, selection: Selection, model: str | None, *, dry_run: bool) -> Counter[str]:
     """How many results of each stage were selected. Nothing is deleted: a record withdraws them."""
+    if not dry_run and run_is_alive(folder):
+        raise StandoffError(f"a run is at work in {folder}, and would not notice: stop it first")
     withdrawn: Counter[str] = Counter()
     for store, owners in _stores(folder).items():
         for stage in STAGES:

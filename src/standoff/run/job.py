@@ -78,7 +78,7 @@ class Job:
             deadline=self.deadline,
             memory_mb=self.memory_mb,
             patience=60 * self.config.exact.patience_minutes,
-            tolerant=True,
+            unattended=True,
             progress=_logged_progress,
         )
 

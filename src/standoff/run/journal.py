@@ -17,6 +17,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from pydantic_core import from_json
+
 from standoff.errors import StandoffError
 
 FORMAT = 1
@@ -48,7 +50,8 @@ class Journal:
                     entry[name] = [arrays.tell(), len(content)]
                     arrays.write(content)
                 _sync(arrays)
-        body = json.dumps(entry, separators=(",", ":"), allow_nan=False).encode()[1:]
+        text = json.dumps(entry, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
+        body = text.encode(errors="replace")[1:]
         try:
             self._lane.write(b'{"crc":"%08x",%s\n' % (zlib.crc32(body), body))
             _sync(self._lane)
@@ -104,7 +107,7 @@ def _read_lane(path: Path) -> Iterator[Entry]:
         for line in lane:
             if line[8:16] != b"%08x" % zlib.crc32(line[_BODY:-1]):
                 continue  # torn by a kill or a full disk, or still being written
-            entry = json.loads(line.decode())
+            entry = from_json(line)  # several times quicker than the standard library's
             if entry["format"] > FORMAT:
                 raise StandoffError(f"{path} was written by a newer version of standoff")
             entry["lane"] = path

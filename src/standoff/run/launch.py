@@ -36,8 +36,14 @@ def _cluster_settings() -> list[dict[str, Any]]:
     from snakemake.cli import get_argument_parser, get_profile_dir
 
     profiles = get_argument_parser().parse_known_args(sys.argv[1:])[0].profile or []
-    paths = [found[0] / "cluster.yaml" for name in profiles if (found := get_profile_dir(name))]
-    return [{"jobs": read_yaml(path)} for path in paths if path.is_file()]
+    settings = []
+    for name in profiles:
+        # With --directory, Snakemake has by now left the folder in which it found the profile.
+        places = (name, Path(os.environ.get("PWD", ""), name), bundle.root() / name)
+        found = next(filter(None, map(get_profile_dir, map(str, places))), None)
+        if found and (path := found[0] / "cluster.yaml").is_file():
+            settings.append({"jobs": read_yaml(path)})
+    return settings
 
 
 def begin(plan: Plan, *, on_slurm: bool) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import Any, NamedTuple
 
 from standoff.data.brackets import Status, is_closed
@@ -64,11 +65,12 @@ class Bracket:
 class Ledger:
     """A snapshot of a store, read stage by stage as it is needed.
 
-    With `memory_mb`, failures of jobs that had less memory are left out, to be tried again.
+    Failures that are to be tried again are left out: with `retry` all of them, and otherwise those
+    of jobs that had less than `memory_mb`.
     """
 
-    def __init__(self, store: Store, memory_mb: int = 0) -> None:
-        self._store, self._memory_mb = store, memory_mb
+    def __init__(self, store: Store, memory_mb: int = 0, *, retry: bool = False) -> None:
+        self._store, self._memory_mb, self._retry = store, memory_mb, retry
         self._entries: dict[str, list[Entry]] = {}
 
     def entries(self, stage: str) -> list[Entry]:
@@ -76,9 +78,12 @@ class Ledger:
             self._entries[stage] = [
                 entry
                 for entry in self._store.journal(stage).read()
-                if not 0 < entry.get("memory_mb", 0) < self._memory_mb
+                if not (entry.get("error") and self._tries_again(entry))
             ]
         return self._entries[stage]
+
+    def _tries_again(self, failure: Entry) -> bool:
+        return self._retry or 0 < failure.get("memory_mb", 0) < self._memory_mb
 
     def following(self, stage: str, recipe: str) -> list[Entry]:
         return [entry for entry in self.entries(stage) if entry["recipe"] == recipe]
@@ -128,11 +133,9 @@ class Ledger:
     def _nearest_attacks(self) -> dict[str, tuple[float, Entry, int]]:
         nearest: dict[str, tuple[float, Entry, int]] = {}
         for entry in self.entries("attack"):
-            keys = entry["inputs"]
-            for row, distance in enumerate(entry.get("distance", ())):
-                known = nearest.get(keys[row])
-                if distance is not None and (known is None or distance < known[0]):
-                    nearest[keys[row]] = (distance, entry, row)
+            for row, key, distance in zip(count(), entry["inputs"], entry.get("distance", ())):
+                if distance is not None and (key not in nearest or distance < nearest[key][0]):
+                    nearest[key] = (distance, entry, row)
         return nearest
 
 

@@ -24,11 +24,15 @@ def read_status(folder: Path) -> Status:
     results, now = Results(folder), time.time()
     workdir = Path(results.plan.workdir)
     run = read_card(folder / "run.json") or {"started": now, "earlier_jobs": []}
-    since = max(run["started"], now - _RECENT_SECONDS)
+    alive = run_is_alive(folder)
+    # The pace of a run that has ended is that of its last hour.
+    written = (lane.stat().st_mtime for lane in folder.glob("store/*/*.jsonl"))
+    until = now if alive else max(written, default=now) + 1
+    since = max(run["started"], until - _RECENT_SECONDS)
 
     with ThreadPoolExecutor(1) as background:
         listing = background.submit(slurm.jobs_in, workdir)
-        tally = _Tally(since, now)
+        tally = _Tally(since, until)
         for view in survey(results):
             for row in view.progress():
                 tally.add(row)
@@ -36,7 +40,7 @@ def read_status(folder: Path) -> Status:
             tally.add(Progress(**floor_row))
         queue = listing.result()
 
-    alive, jobs = run_is_alive(folder), read_jobs(folder, queue)
+    jobs = read_jobs(folder, queue)
     active = [job for job in queue or [] if job.state in slurm.ACTIVE]
     running = [job for job in jobs if job.state == "running"]
     orphans = [job.id for job in active if not alive or job.id in run["earlier_jobs"]]
@@ -72,11 +76,11 @@ def read_status(folder: Path) -> Status:
 class _Tally:
     """Sums rows up as they come, so that their entries need not be kept."""
 
-    def __init__(self, since: float, now: float) -> None:
+    def __init__(self, since: float, until: float) -> None:
         self.rows: list[Status] = []
         self.cores = 0.0  # at work lately, on average
         self.last_saved: dict[str, float] = {}  # by job
-        self._since, self._window = since, max(now - since, 1.0)
+        self._since, self._window = since, max(until - since, 1.0)
         self._errors: dict[tuple[str, str, str, str], list[int]] = defaultdict(list)
         self._known: dict[str, list[float]] = defaultdict(list)  # seconds a unit, by stage
 
@@ -154,7 +158,7 @@ def _allocated_hours(jobs: list[JobRecord], last_saved: dict[str, float], now: f
 
 
 def _cancel_command(jobs: list[str], processes: list[int]) -> str | None:
-    commands = {"scancel": jobs, "kill": processes}
+    commands: dict[str, list[Any]] = {"scancel": jobs, "kill": processes}
     lines = [f"{name} {' '.join(map(str, ids))}" for name, ids in commands.items() if ids]
     return "; ".join(lines) or None
 

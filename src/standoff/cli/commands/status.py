@@ -1,3 +1,4 @@
+import gc
 import json
 import sys
 import time
@@ -30,6 +31,7 @@ def command(
     from standoff.run.plan import is_results_folder
     from standoff.run.status import as_prometheus, read_status
 
+    gc.set_threshold(100_000)  # the collector would search every entry read, again and again
     if not is_results_folder(folder) and is_results_folder(folder / "results"):
         folder /= "results"
     while True:
