@@ -11,11 +11,12 @@ from standoff.exact.native.network import Network
 from standoff.exact.native.programme import Programme, add_row
 from standoff.exact.native.rows import Floats, Integers, Rows, add, copy_row, dot, store
 
-LOOSE = -1
+LOOSE, _WAITING = -1, -2
 # Places in `Basis.tally`.
-STEPS, FRESH_STEPS, FACTORINGS = range(3)
+STEPS, FRESH_STEPS, FACTORINGS, UNSEATED = range(4)
 SMALLEST_PIVOT = 1e-9
 _NOISE = 1e-14
+_STEPS_BETWEEN_FACTORINGS = 40
 
 
 class Basis(NamedTuple):
@@ -82,16 +83,15 @@ def has_room(basis: Basis) -> bool:
 
 
 @in_place
-def factor(net: Network, lp: Programme, basis: Basis, row: Floats, spare: Integers) -> None:
-    """Rebuild the steps from which constraints are tight. A dependent row is let go."""
+def begin_factoring(net: Network, lp: Programme, basis: Basis, spare: Integers) -> None:
+    """Start to rebuild the steps from which constraints are tight."""
     values, units = len(basis.holder), len(net.bias)
-    waiting = -2
     key_row, free = spare[:units], spare[units:]
     for unit in range(units):
         key_row[unit] = LOOSE
     for r in range(lp.used[0]):
         if basis.place[values + r] != LOOSE:
-            basis.place[values + r] = waiting
+            basis.place[values + r] = _WAITING
             if basis.place[net.inputs + lp.owner[r]] == LOOSE:
                 key_row[lp.owner[r]] = r
     count = 0
@@ -112,18 +112,39 @@ def factor(net: Network, lp: Programme, basis: Basis, row: Floats, spare: Intege
             else:
                 copy_row(lp.extra, r, -1.0, basis.steps, basis.tally[STEPS])
             _seat(basis, values + r, net.inputs + unit)
+    basis.tally[UNSEATED] = count
+    basis.tally[FACTORINGS] += 1
+
+
+@in_place
+def go_on_factoring(
+    net: Network, lp: Programme, basis: Basis, row: Floats, spare: Integers, work: int
+) -> bool:
+    """Seat the other tight rows, and let a dependent one go. False if work ran out first."""
+    values, free = len(basis.holder), spare[len(net.bias) :]
     for r in range(lp.used[0]):
-        if basis.place[values + r] != waiting:
+        if basis.place[values + r] != _WAITING:
             continue
+        if work < 0:
+            return False
+        work -= values + basis.steps.start[basis.tally[STEPS]]
         basis.place[values + r] = LOOSE
         express_constraint(net, lp, basis, values + r, row)
         best, largest = LOOSE, SMALLEST_PIVOT
-        for k in range(count):
+        for k in range(basis.tally[UNSEATED]):
             if abs(row[free[k]]) > largest:
                 best, largest = k, abs(row[free[k]])
         if best != LOOSE and has_room(basis):
             pivot(basis, values + r, free[best], row)
-            count -= 1
-            free[best] = free[count]
+            basis.tally[UNSEATED] -= 1
+            free[best] = free[basis.tally[UNSEATED]]
     basis.tally[FRESH_STEPS] = basis.tally[STEPS]
-    basis.tally[FACTORINGS] += 1
+    return True
+
+
+@in_place
+def is_worn(basis: Basis) -> bool:
+    """Whether so many steps have piled up that rebuilding them pays."""
+    fresh = basis.tally[FRESH_STEPS]
+    piled = basis.tally[STEPS] - fresh
+    return bool(piled > _STEPS_BETWEEN_FACTORINGS + fresh // 8 or not has_room(basis))

@@ -8,7 +8,7 @@ from standoff.exact.native.rows import Floats
 from standoff.exact.native.tasks import Task
 
 # Rounds of narrowing and cutting, and the share of the gap that one must close to earn another.
-_AT_THE_ROOT, _BELOW_THE_ROOT = (200, 0.01), (8, 0.1)
+_AT_THE_ROOT, _BELOW_THE_ROOT = (200, 0.01), (8, 0.2)
 _EXACT = 1e-10
 
 
@@ -22,11 +22,13 @@ def find_counterexample(reduced: Reduced, start: Floats) -> Task[Floats | None]:
     effort = _AT_THE_ROOT
     while True:
         if (yield from _survives(node, *effort)):
-            unstable = (low < 0) & (high > 0)
-            excess = unstable * (vertex.point[inputs:] - np.maximum(vertex.sums, 0))
-            if not excess.max(initial=0) > _EXACT or node.evaluate(vertex.point)[0] < 0:
+            excess = vertex.point[inputs:] - np.maximum(vertex.sums, 0)
+            overstated = np.flatnonzero((low < 0) & (high > 0) & (excess > _EXACT))
+            if len(overstated) == 0 or node.evaluate(vertex.point)[0] < 0:
                 return vertex.point[:inputs].copy()
-            unit = int((excess * (np.abs(node.price) + 1e-9)).argmax())
+            # Branch where the chord can cost the bound most.
+            chord_height = 1 / (1 / high[overstated] - 1 / low[overstated])
+            unit = overstated[(chord_height * (np.abs(node.price[overstated]) + 1e-9)).argmax()]
             active = bool(vertex.sums[unit] > 0)
             node.cut()
             stack.append((node.snapshot(), unit, not active))
@@ -43,7 +45,7 @@ def find_counterexample(reduced: Reduced, start: Floats) -> Task[Floats | None]:
 def _survives(node: Relaxation, rounds: int, worthwhile: float) -> Task[bool]:
     bound = yield from node.solve()
     for _ in range(rounds):
-        if bound >= 0 or not node.narrow():
+        if bound >= 0 or not (yield from node.narrow()):
             return False
         node.cut()
         yield

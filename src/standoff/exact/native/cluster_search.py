@@ -22,7 +22,7 @@ from standoff.exact.native.descent import descend
 from standoff.exact.native.network import Ranges
 from standoff.exact.native.reduction import Reduced
 from standoff.exact.native.rows import Floats
-from standoff.exact.native.tasks import Task
+from standoff.exact.native.tasks import PAUSE, Task
 from standoff.exact.native.witness import margin_at
 
 # With fewer units than this to decide, the linear programme is quicker.
@@ -34,7 +34,6 @@ _DOUBT = 0.05
 # Each stage of the ascent ends at a third of the rate at which it began.
 _FIRST_RATE, _LAST_RATE, _STAGE = 0.3, 1e-4, 25
 _STALLED = 0.3
-_WORK_BETWEEN_PAUSES = 1e8
 _MOST_WAITING_ENTRIES = 1e7
 
 
@@ -105,9 +104,9 @@ def _bound(layer: Layer, node: _Node) -> Task[tuple[_Node, Estimate] | None]:
         states = clusters.start[-1, STATES]
         estimate = Estimate(np.empty(states), np.empty(states), np.empty(len(layer.linear)))
         sizes = np.diff(clusters.start, axis=0)
-        work = 10 * sizes[:, STATES] @ sizes[:, WEIGHTS]
+        work = 2 * sizes[:, STATES] @ sizes[:, WEIGHTS]
         steps, decay = (
-            int(np.clip(_WORK_BETWEEN_PAUSES / (work + 1), 1, _STAGE)),
+            int(np.clip(PAUSE / (work + 1), 1, _STAGE)),
             3 ** (-1 / _STAGE),
         )
         for step in range(0, _STAGE, steps):

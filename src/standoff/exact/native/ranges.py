@@ -165,10 +165,13 @@ def narrow(
     constant: float,
     region: Region,
     scratch: Scratch,
+    first: int,
+    stop: int,
 ) -> bool:
     """Narrow the ranges to where `costs @ values + constant` is negative. False if nowhere.
 
-    The constant must leave room for the rounding of that sum.
+    Only the units from `first` to `stop` are worked out afresh. The constant must leave room
+    for the rounding of that sum.
     """
     budget = -constant
     for value in range(len(costs)):
@@ -182,7 +185,7 @@ def narrow(
                 ranges.high[value] = min(ranges.high[value], end + ROUNDOFF)
             elif end > ROUNDOFF:
                 ranges.low[value] = max(ranges.low[value], end - ROUNDOFF)
-    for unit in range(len(net.bias)):
+    for unit in range(first, stop):
         value = net.inputs + unit
         if ranges.low[value] < 0 < ranges.high[value]:
             narrow_unit(net, size, ranges, unit, region, budget, scratch)

@@ -26,11 +26,10 @@ from standoff.exact.native.rows import (
     include,
     include_row,
 )
-from standoff.exact.native.tasks import Task
+from standoff.exact.native.tasks import PAUSE, Task
 
 # Entries of 12 bytes that multiplying out may make, for stable and for unstable units each.
 _MOST_ENTRIES = 24_000_000
-_ENTRIES_BETWEEN_PAUSES = 5_000_000
 _FULL = -1
 
 
@@ -205,7 +204,7 @@ def _absorb_units(
     """Give the source's units their forms, from `first` up to the unit returned."""
     work = 0
     for unit in range(first, len(source.bias)):
-        if work > _ENTRIES_BETWEEN_PAUSES:
+        if work > PAUSE:
             return unit
         value, new = source.inputs + unit, forms.used[0]
         variable = net.inputs + new

@@ -8,7 +8,15 @@ from numpy.typing import NDArray
 
 from standoff.compiled import in_place
 from standoff.exact.native import cuts
-from standoff.exact.native.basis import FACTORINGS, LOOSE, STEPS, Basis, factor
+from standoff.exact.native.basis import (
+    FACTORINGS,
+    LOOSE,
+    STEPS,
+    Basis,
+    begin_factoring,
+    go_on_factoring,
+    is_worn,
+)
 from standoff.exact.native.network import Network, Ranges, evaluate, greatest
 from standoff.exact.native.pinning import INFEASIBLE, pin
 from standoff.exact.native.programme import Programme, add_row, certify, set_bounds
@@ -16,10 +24,9 @@ from standoff.exact.native.ranges import Region, empty_scratch, narrow
 from standoff.exact.native.reduction import Reduced
 from standoff.exact.native.rows import Floats, add, empty_rows
 from standoff.exact.native.simplex import empty_vertex, optimise
-from standoff.exact.native.tasks import Task
+from standoff.exact.native.tasks import PAUSE, Task
 
 _MOST_STEP_ENTRIES = 24_000_000
-_ENTRIES_BETWEEN_PAUSES = 20_000_000
 _CUTS_A_UNIT = 8
 # Ties between reduced costs make the simplex circle; this much noise parts them.
 _PERTURBATION = 1e-11
@@ -56,58 +63,63 @@ class Relaxation:
             np.full(values + rows, LOOSE),
             empty_rows(steps, min(steps * (values + 1), _MOST_STEP_ENTRIES)),
             np.zeros(steps, np.int64),
-            np.zeros(3, np.int64),
+            np.zeros(4, np.int64),
         )
         self.vertex = empty_vertex(values, units, rows)
         self.vertex.norm[values : values + units] = 1 / np.sqrt(lengths + 1)
         self.margin = np.zeros(values)
         add(net.margins, 0, 1.0, self.margin)
-        self._noise = _PERTURBATION * np.random.default_rng(0).uniform(0.5, 1, values)
-        self.aim(self.margin, float(net.offset[0]))
-        self.costs, self.constant, self.bound = np.zeros(values), -np.inf, -np.inf
+        noise = np.random.default_rng(0).uniform(0.5, 1, values)
+        noise *= _PERTURBATION * np.abs(self.margin).sum()
+        self._perturbed, self._cutoff = self.margin + noise, noise.sum() - net.offset[0]
+        # The last solve proved that the margin is at least `costs @ values + constant`.
+        self.costs, self.constant = np.zeros(values), -np.inf
         self.price = np.zeros(units)
         self._region = Region(*np.zeros((3, values)))
         self._scratch = empty_scratch(values)
         self._values, self._sums = np.zeros(values), np.zeros(units)
-        self._pivots = 1 + _ENTRIES_BETWEEN_PAUSES // (2 * int(lengths.sum()) + 10 * values + 1)
-        self._pivots = min(self._pivots, 10 * values + 100)
-
-    def aim(self, objective: Floats, offset: float) -> None:
-        """Bound `objective @ values + offset` from now on."""
-        self.objective, self.offset = objective, offset
-        noise = np.abs(objective).sum() * self._noise
-        self._perturbed, self._cutoff = objective + noise, noise.sum() - offset
+        self._factored = False
 
     def start_at(self, sums: Floats) -> None:
         """Take a first basis in which units that the margin rises with are as `sums` has them."""
         self.lp.used[0] = len(sums)
         cuts.add_chords(self.net, self.ranges, self.lp, self.basis, self.vertex)
         _crash(self.net, self.ranges, self.lp, self.basis, sums, self._perturbed.copy())
-        factor(self.net, self.lp, self.basis, self.vertex.row, self.vertex.spare)
+        self._factored = False
 
     def solve(self, optimal: bool = False) -> Task[float]:
         """A proved bound. Unless it must be `optimal`, any that is not negative will do."""
         cutoff = np.inf if optimal else self._cutoff
-        net, lp, vertex = self.net, self.lp, self.vertex
+        net, lp, basis, vertex = self.net, self.lp, self.basis, self.vertex
         set_bounds(net, self.ranges, lp)
-        for _ in range(1 + (10 * len(self.costs) + 100) // self._pivots):
-            if optimise(net, lp, self.basis, vertex, self._perturbed, cutoff, self._pivots):
+        # The cap ends a simplex that circles; its multipliers still give a bound.
+        for _ in range(10 + len(self.costs) // 4):
+            if not self._factored or is_worn(basis):
+                begin_factoring(net, lp, basis, vertex.spare)
+                while not go_on_factoring(net, lp, basis, vertex.row, vertex.spare, PAUSE):
+                    yield
+                self._factored = True
+            if optimise(net, lp, basis, vertex, self._perturbed, cutoff, 10 * PAUSE):
                 break
             yield
-        self.constant, self.bound = certify(
-            net, self.size, lp, self.objective, self.offset, vertex.multiplier, self.costs
+        self.constant, bound = certify(
+            net, self.size, lp, self.margin, net.offset[0], vertex.multiplier, self.costs
         )
         cuts.prices(net, lp, vertex.multiplier, self.costs, self.price)
-        return self.bound
+        return bound
 
-    def narrow(self) -> bool:
+    def narrow(self) -> Task[bool]:
         """Narrow the ranges by the last bound. False if no counterexample is left in them."""
         region = self._region
         if pin(self.net, self.ranges, region.corner, region.reach) == INFEASIBLE:
             return False
-        return narrow(
-            self.net, self.size, self.ranges, self.costs, self.constant, region, self._scratch
-        )
+        setting = (self.net, self.size, self.ranges, self.costs, self.constant, region)
+        units, stride = len(self.price), 1 + 10 * PAUSE // (len(self.net.units.value) + 1)
+        for first in range(0, max(units, 1), stride):
+            if not narrow(*setting, self._scratch, first, min(first + stride, units)):
+                return False
+            yield
+        return True
 
     def cut(self) -> None:
         """Renew the cuts after a solve."""
@@ -148,10 +160,8 @@ class Relaxation:
         )
         for target, saved in zip(targets, snapshot.arrays, strict=True):
             target[: len(saved)] = saved
-        if basis.tally[FACTORINGS] == snapshot.factorings:
-            basis.tally[STEPS] = snapshot.steps
-        else:
-            factor(self.net, lp, basis, self.vertex.row, self.vertex.spare)
+        basis.tally[STEPS] = snapshot.steps
+        self._factored = basis.tally[FACTORINGS] == snapshot.factorings
 
 
 @in_place

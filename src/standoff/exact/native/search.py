@@ -22,8 +22,10 @@ from standoff.models.graph import ReluGraph
 
 # Shares of the time limit.
 _SEEDING = 0.4
-_LOWER_BOUND_AFTER = 0.5
+_LOWER_BOUND_AFTER = 0.4
 _LOWER_BOUND = 0.12
+# If that proves less than this share of the distance, the rest of the time goes the same way.
+_WITHIN_REACH = 0.7
 # A proof that drags on may be of something false: fresh attacks get a share of its time.
 _FIRST_DOUBT_SECONDS = 0.2
 _DOUBT = 0.05
@@ -53,6 +55,8 @@ def solve(bracket: Bracket, epsilon: float | None = None, *, attacks: bool = Tru
         reach = search.rivals.nearest.reach
         if time.monotonic() >= bounding:
             search.raise_lower_bound(time.monotonic() + _LOWER_BOUND * seconds)
+            if bracket.lower < _WITHIN_REACH * search.goal:
+                search.raise_lower_bound(problem.deadline)
             bounding = math.inf
         elif attacks:
             search.attack(

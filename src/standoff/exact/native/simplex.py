@@ -10,15 +10,13 @@ import numpy as np
 
 from standoff.compiled import in_place
 from standoff.exact.native.basis import (
-    FRESH_STEPS,
     LOOSE,
     SMALLEST_PIVOT,
     STEPS,
     Basis,
     express,
     express_constraint,
-    factor,
-    has_room,
+    is_worn,
     locate,
     pivot,
 )
@@ -27,7 +25,6 @@ from standoff.exact.native.programme import Programme
 from standoff.exact.native.rows import Floats, Integers, dot, weighted_quantile
 
 TOLERANCE = 1e-9
-_STEPS_BETWEEN_FACTORINGS = 40
 
 
 class Vertex(NamedTuple):
@@ -128,23 +125,16 @@ def optimise(
     vertex: Vertex,
     objective: Floats,
     cutoff: float,
-    pivots: int,
+    work: int,
 ) -> bool:
-    """Raise the dual bound until it is optimal or passes `cutoff`. False if pivots ran out."""
+    """Raise the dual bound until it is optimal or passes `cutoff`. False if it paused first."""
     values = len(objective)
-    stale, finished = True, False
+    for k in range(values):
+        vertex.dual[k] = objective[k]
+        _load_side(net, lp, basis, vertex, k)
+    express(basis, vertex.dual)
     violated, step = LOOSE, 0.0
-    for done in range(pivots + 1):
-        aged = basis.tally[STEPS] - basis.tally[FRESH_STEPS]
-        if aged > _STEPS_BETWEEN_FACTORINGS + basis.tally[FRESH_STEPS] // 8 or not has_room(basis):
-            factor(net, lp, basis, vertex.row, vertex.spare)
-            stale = True
-        if stale:
-            for k in range(values):
-                vertex.dual[k] = objective[k]
-                _load_side(net, lp, basis, vertex, k)
-            express(basis, vertex.dual)
-            stale = False
+    while True:
         height = 0.0
         for k in range(values):
             vertex.point[k] = vertex.floor[k] if vertex.dual[k] >= 0 else vertex.ceiling[k]
@@ -154,9 +144,10 @@ def optimise(
             break
         locate(basis, vertex.point)
         violated, change = _most_violated(net, lp, basis, vertex)
-        finished = violated == LOOSE or not has_room(basis)
-        if finished or done == pivots:
+        finished = violated == LOOSE
+        if finished or work < 0 or is_worn(basis):
             break
+        work -= 10 * values + len(net.units.value) + basis.steps.start[basis.tally[STEPS]]
         express_constraint(net, lp, basis, violated, vertex.row)
         coordinate, step = _long_step(vertex, change, min(cutoff - height, 1e6))
         norm = 1e-18

@@ -5,6 +5,9 @@ import time
 from collections.abc import Generator
 from typing import TypeAlias, TypeVar, cast
 
+# A kernel returns to Python after about this many entries, a few hundredths of a second.
+PAUSE = 20_000_000
+
 Result = TypeVar("Result")
 Task: TypeAlias = Generator[None, None, Result]
 
