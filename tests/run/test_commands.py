@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from standoff.errors import StandoffError
+from standoff.exact.native import search
 from standoff.exact.solver import ExactSolver
 from tests.run.helpers import (
     SLOPE,
@@ -68,7 +69,7 @@ def test_exact_gives_the_closed_form_with_witnesses_and_keeps_its_work(x, solved
 
 def test_a_failing_solver_is_a_status_and_is_tried_again(x, monkeypatch):
     with monkeypatch.context() as broken:
-        broken.setattr("standoff.exact.native.search.solve", lambda *_: 1 / 0)
+        broken.setattr(search, "solve", lambda *_: 1 / 0)
         with pytest.raises(StandoffError, match="every input failed: ZeroDivisionError"):
             invoke("exact", *LINEAR, "-o", "out.csv")
     assert set(pd.read_csv("out.csv")["status"]) == {"error"}

@@ -142,8 +142,9 @@ def test_a_study_survives_scancel_and_the_death_of_snakemake(cluster, tmp_path):
 
 
 def test_gpu_work_goes_on_in_new_jobs_without_spending_a_retry(cluster, tmp_path):
+    """Without Ray, whose start would take much of a one-minute job on a busy machine."""
     site = {"gpus": 1, "gpu_partition": "gpu", "require_cuda": False, "max_gpu_minutes": 1}
-    study = {"samples": 12, "exact": "off", "jobs": {"batch_size": 1}}
+    study = {"samples": 12, "exact": "off", "jobs": {"batch_size": 1, "ray": "off"}}
     checkout = Checkout(tmp_path, cluster, seconds=4, site=site, **study)
     checkout.finish(checkout.start("--retries", "0"))
     jobs = checkout.jobs("attack")

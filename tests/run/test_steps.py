@@ -30,6 +30,17 @@ STUDY = {
     "exact": {"time_limits": [5]},
     "jobs": {"ray": "off"},
 }
+FLAT_NETWORK = """
+import torch
+
+class Flat(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = torch.nn.Linear(75, 8), torch.nn.Linear(8, 2)
+
+    def forward(self, x):
+        return self.second(torch.relu(self.first(x - 0.5)))
+"""
 FAULTY_ATTACK = """
 def attack(model, x, *args, **options):
     raise ValueError("a faulty version")
@@ -122,6 +133,23 @@ def test_users_networks_appear_in_every_table_even_if_unsolvable(x):
     examples, model = study.examples["table-a-relu"], load_study_model(RESULTS, "table-a-relu")
     classes = [model(torch.tensor(batch)).argmax(1) for batch in (examples.x, examples.witness)]
     assert classes[1].tolist() == list(examples.witness_class) == (1 - classes[0]).tolist()
+
+
+def test_a_flat_network_with_functional_relus_trains_on_channels_last_images(x):
+    images = np.random.default_rng(0).random((400, 5, 5, 3), np.float32)
+    y = (images[:, 0, 1, 2] > images[:, 3, 2, 0]).astype(np.int64)
+    np.savez("images.npz", x_train=images[50:], y_train=y[50:], x_test=images[:50], y_test=y[:50])
+    Path("flat.py").write_text(FLAT_NETWORK)
+    run(
+        datasets={"images": "images.npz"},
+        models={},
+        grid={"architectures": ["flat.py:Flat"], "trainings": ["standard", "relu"]},
+        training={"epochs": 15, "learning_rate": 0.01, "pgd_steps": 1, "epsilon": 0.01},
+        samples=1,
+    )
+    study = collect(RESULTS)
+    assert (study.models["accuracy"] > 0.75).all()
+    assert len(study.brackets) == 2
 
 
 def test_training_stops_at_the_wall_time_and_goes_on_to_the_same_weights(x):

@@ -55,7 +55,7 @@ def test_the_profiles_settings_and_the_cap_on_gurobi_reach_the_jobs(tmp_path):
     (tmp_path / "profiles" / "slurm" / "cluster.yaml").write_text(site)
     grid = {"datasets": ["demo"], "architectures": ["a"], "trainings": ["relu"]}
     write_config(tmp_path, grid=grid, exact={"solver": "gurobi", "gurobi_sessions": 3})
-    output = call([*STANDOFF, "run", "-n", "--profile", "slurm"], tmp_path)
+    output = call([*STANDOFF, "run", "-n", "--cores", 64, "--profile", "slurm"], tmp_path)
     blocks = re.findall(r"rule (\w+):.*?resources: (.*?)\n", output, re.DOTALL)
     asked = {rule: set(resources.split(", ")) for rule, resources in blocks}
     everywhere, gpu = {"slurm_account=lab", "qos=long"}, {"slurm_partition=big", "gpu_model=a100"}

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -15,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from standoff.data.downloads import DATASETS
 from standoff.exact.milp.schedule import PAPER, Schedule
 from standoff.guard.modes import Mode
 from standoff.run.config_types import (
@@ -34,6 +36,8 @@ if TYPE_CHECKING:
     from standoff.data.datasets import Dataset
     from standoff.data.domain import Domain
 
+
+BUILT_IN_DATA = ("demo", *DATASETS)
 
 SolverName = Annotated[
     Literal["native", "highs", "gurobi", "mipverify", "mipverify-gurobi"], AnyCase
@@ -227,8 +231,12 @@ class Config(Section):
 
     def dataset(self, name: str) -> DatasetConfig:
         entry = self.datasets.get(name, DatasetConfig())
-        return entry if entry.source else entry.model_copy(update={"source": name})
+        source = entry.source or name
+        if source.lower() in BUILT_IN_DATA and not Path(source).exists():
+            source = source.lower()
+        return entry.model_copy(update={"source": source})
 
     def training_settings(self, dataset: str, method: Method) -> TrainingSettings:
         overrides = self.training.overrides(method)
-        return settings_for(dataset, **overrides | self.dataset(dataset).training.overrides(method))
+        overrides |= self.dataset(dataset).training.overrides(method)
+        return settings_for(dataset.lower(), **overrides)

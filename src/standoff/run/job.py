@@ -110,6 +110,7 @@ def run_step(steps: Mapping[str, Callable[..., None]]) -> None:
 
     name = " ".join([given.step, *given.arguments])
     start_logging(name, given.log)
+    warnings.showwarning = lambda message, *_: log.warning("warning: %s", message)
     job = _allocated(given)
     try:
         with _recorded(job, given.step, given.arguments, given.minutes):
@@ -131,7 +132,6 @@ def start_logging(name: str, path: Path) -> None:
         handler.setFormatter(logging.Formatter(f"%(asctime)s {name}: %(message)s", "%H:%M:%S"))
     log.handlers, log.propagate = handlers, False
     log.setLevel(logging.INFO)
-    warnings.showwarning = lambda message, *_: log.warning("warning: %s", message)
 
 
 def _allocated(given: argparse.Namespace) -> Job:

@@ -17,9 +17,8 @@ from pydantic import BaseModel
 
 from standoff.attacks.pools import Pool, load_pool
 from standoff.data.atomic import write_atomically
-from standoff.data.downloads import DATASETS
 from standoff.errors import StandoffError
-from standoff.run.config import Config
+from standoff.run.config import BUILT_IN_DATA, Config
 from standoff.run.files import digest, stamp
 from standoff.run.recipes import attack_recipes
 from standoff.run.store import Store
@@ -183,7 +182,7 @@ def make_plan(config: Config) -> Plan:
     for name in sorted(used | {curve.dataset for curve in curves} | config.datasets.keys()):
         entry = config.dataset(name)
         for source in filter(None, (entry.source, entry.train)):
-            if source not in ("demo", *DATASETS) or Path(source).exists():
+            if source not in BUILT_IN_DATA or Path(source).exists():
                 stamps[source] = _stamp(source, f"dataset {name!r}")
         if isinstance(entry.domain, str) and Path(entry.domain).is_file():
             stamps[entry.domain] = stamp(Path(entry.domain))

@@ -51,10 +51,13 @@ class Trainee:
 
     def save(self, network: torch.nn.Module, path: Path, description: Card) -> None:
         """Without the wrapper that fitted it to the data, which loading puts back."""
-        if isinstance(network, Fitted):
-            network = network.model
-        elif isinstance(network, MaskedNetwork) and isinstance(network.network, Fitted):
-            network.network = network.network.model
+        fitted = network.network if isinstance(network, MaskedNetwork) else network
+        if isinstance(fitted, Fitted):
+            if isinstance(network, MaskedNetwork):
+                network.network = fitted.model
+            else:
+                network = fitted.model
+            vars(network)["input_shape"] = fitted.model_shape
         factory = self._model.factory
         save_model(network, path, description, factory=factory and absolute_spec(factory))
 

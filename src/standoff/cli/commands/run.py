@@ -11,6 +11,7 @@ OPTIONS = {
     "options_metavar": "[SNAKEMAKE OPTIONS]",
 }
 _FILE_OPTIONS = ("--configfile", "--configfiles", "--profile")
+_SIZE_OPTIONS = ("-c", "--cores", "-j", "--jobs", "-e", "--executor", "--profile")
 
 
 def command(context: typer.Context) -> None:
@@ -26,5 +27,7 @@ def command(context: typer.Context) -> None:
     for place, name in enumerate(arguments[:-1], 1):
         if name in _FILE_OPTIONS:
             arguments[place] = str(bundle.find(Path(arguments[place])))
+    if not any(word.startswith(_SIZE_OPTIONS) for word in arguments):
+        arguments = ["--cores", "all", *arguments]
     snakefile = ["--snakefile", str(bundle.root() / "Snakefile")]
     os.execv(sys.executable, [sys.executable, "-m", "snakemake", *snakefile, *arguments])
