@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +20,6 @@ from standoff.models.inspection import evaluating, weights_fingerprint
 from standoff.training.checkpoint import Checkpoint, Position
 from standoff.training.objective import Objective
 from standoff.training.pruning import prune_units, prune_weights
-from standoff.training.replay import prepare_step
 from standoff.training.settings import METHODS, TRAINING_VERSION, Method, TrainingSettings
 
 _EVALUATION_BATCH = 500
@@ -122,8 +120,6 @@ def _batches(
     """Train from `position` on, moving it. After each batch, yield whether an epoch ended."""
     settings, count, device = objective.settings, len(objective.x), objective.x.device
     per_epoch = math.ceil(count / settings.batch_size)
-    # Batches come in two sizes at most.
-    step_for = lru_cache(2)(partial(prepare_step, objective))
     start = time.monotonic() - position.seconds
 
     for epoch in range(len(position.losses), settings.epochs):
@@ -131,11 +127,10 @@ def _batches(
         # Split evenly: a last batch of one input would break batch norm.
         batches = torch.from_numpy(order).to(device).tensor_split(per_epoch)
         for rows in batches[position.batches % per_epoch :]:
-            step = step_for(len(rows), objective.epsilon(epoch))
             _reseed(device, seed, _BATCH, position.batches)
-            loss, slopes = step(rows)
-            for parameter, slope in zip(objective.parameters, slopes, strict=True):
-                parameter.grad = slope
+            optimiser.zero_grad()
+            loss = objective.loss(rows, objective.epsilon(epoch))
+            loss.backward(inputs=objective.parameters)
             if settings.decay == "cosine":
                 angle = math.pi * position.batches / (per_epoch * settings.epochs)
                 optimiser.param_groups[0]["lr"] = settings.learning_rate * (1 + math.cos(angle)) / 2
@@ -203,7 +198,7 @@ def _make_objective(
     if not any(parameter.requires_grad for parameter in model.parameters()):
         model.requires_grad_()  # as it was loaded for evaluation
     try:
-        classes = model(inputs[:2]).shape[-1]
+        classes = model(inputs[:2].clone()).shape[-1]
     except RuntimeError as error:
         cause = str(error).splitlines()[0]
         raise StandoffError(f"the model fails on inputs of {tuple(low.shape)}: {cause}") from error

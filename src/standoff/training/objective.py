@@ -1,6 +1,5 @@
 """The loss of one batch under each of the three trainings."""
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -30,7 +29,7 @@ class Objective:
         self.low, self.high = bounds
         self.method, self.settings = method, settings
         self.parameters = [p for p in model.parameters() if p.requires_grad]
-        self._uses = weight_uses(model, x[:2])
+        self._uses = weight_uses(model, x[:2].clone())
 
     def epsilon(self, epoch: int) -> float:
         if self.method == "standard":
@@ -54,6 +53,7 @@ class Objective:
         )
 
     def loss(self, rows: Tensor, epsilon: float) -> Tensor:
+        """The loss on these rows of the training set."""
         model, settings = self.model, self.settings
         x, y = augment(self.x[rows], self.low, self.high, settings), self.y[rows]
         attacked = self.attacked(x, y, epsilon)
@@ -67,11 +67,3 @@ class Objective:
             improved = settings.intervals == "improved"
             loss = loss + settings.stability * stability_loss(model, box, improved=improved)
         return loss
-
-    def gradients(self, rows: Tensor, epsilon: float) -> tuple[Tensor, list[Tensor]]:
-        """The loss on these rows of the training set, and its gradient for each parameter."""
-        loss = self.loss(rows, epsilon)
-        slopes = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-        # The fused optimiser reads a gradient's memory in the order of its parameter's.
-        pairs = zip(self.parameters, slopes, strict=True)
-        return loss.detach(), [torch.empty_like(p).copy_(slope) for p, slope in pairs]

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from standoff.models.masking import ReplacingRelus
 
-# Past this many numbers in a layer's Jacobians, plain intervals have to do.
-_JACOBIAN_LIMIT = 2**27
+# Past this many numbers in a layer's Jacobian for one input, plain intervals have to do.
+_JACOBIAN_LIMIT = 2**19
 
 # By name, the position of the input; the weights follow it.
 _PRODUCTS = {"addmm": 1} | dict.fromkeys(
@@ -58,7 +58,7 @@ def relu_bounds(model: nn.Module, box: Bounds, *, improved: bool = True) -> list
         if not isinstance(z, _Intervals):
             return z.relu()  # of weights, say: no unit
         bounds = _unstack(z)
-        sources = sum(earlier.lower.numel() for earlier in (box, *found))
+        sources = sum(earlier.lower[0].numel() for earlier in (box, *found))
         affordable = bounds.lower[0].numel() * sources <= _JACOBIAN_LIMIT
         if improved and affordable and 0 < call == len(found):
             radius = _radius_through_active_units(model, box, found)
