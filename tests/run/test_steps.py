@@ -213,8 +213,21 @@ def test_status_shows_failures_and_forget_has_them_computed_again(x):
     assert run() == {"attack": 4, "exact": 4}
 
 
+def test_status_projects_the_work_left_from_the_work_done(x):
+    job = begin(samples=8)
+    modelling.load(job, "linear")
+    steps.attack(job, "linear", "0-2")
+    steps.exact(job, "linear", "0-2", "5s")
+    status = read_status(RESULTS)
+    assert counts("attack") == counts("exact") == [2, 0, 0, 6]
+    assert status["core_hours_left"] == pytest.approx(3 * status["core_hours"])
+    assert status["core_hours"] > 0
+    assert list(collect(RESULTS).progress["done"]) == [1, 2, 2]
+
+
 def test_status_names_a_killed_job_and_an_orphan_without_slurm(x, monkeypatch):
     begin(models={'a "b"\\': "linear.onnx"})
+    write_card(RESULTS / "run.json", {"started": 0, "slurm": True, "earlier_jobs": []})
     monkeypatch.setenv("PATH", "")
     common = {"state": "started", "stage": "exact", "host": os.uname().nodename, "slurm": None}
     journal = job_journal(RESULTS)

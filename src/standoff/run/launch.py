@@ -12,7 +12,7 @@ from standoff.errors import StandoffError
 from standoff.run import bundle, slurm
 from standoff.run.config import Jobs
 from standoff.run.config_file import read_config, read_yaml
-from standoff.run.plan import Plan, Results, make_plan, write_card
+from standoff.run.plan import Plan, Results, make_plan, read_card, write_card
 
 # Slurm jobs read the Snakefile again, and inherit this.
 _RUNNING_IN = "STANDOFF_RESULTS"
@@ -60,8 +60,10 @@ def begin(plan: Plan, *, on_slurm: bool) -> None:
     except (BlockingIOError, PermissionError):
         sys.exit(f"error: another run is at work in {results.folder}; see `standoff status`")
     results.save_plan(plan)
-    earlier = slurm.jobs_in(Path.cwd(), seconds=30) if on_slurm else None
-    card = {"started": time.time(), "earlier_jobs": [job.id for job in earlier or []]}
+    # A local run may follow one on Slurm, whose jobs can still be alive.
+    used_slurm = on_slurm or (read_card(results.folder / "run.json") or {}).get("slurm", False)
+    earlier = [job.id for job in slurm.jobs_in(Path.cwd()) or []] if used_slurm else []
+    card = {"started": time.time(), "slurm": used_slurm, "earlier_jobs": earlier}
     write_card(results.folder / "run.json", card)
     os.environ[_RUNNING_IN] = str(results.folder)
     if on_slurm:

@@ -32,10 +32,10 @@ def _ask(*command: str, seconds: float) -> str | None:
     return done.stdout
 
 
-def jobs_in(workdir: Path, seconds: float = 1.0) -> list[SlurmJob] | None:
+def jobs_in(workdir: Path) -> list[SlurmJob] | None:
     """The recent jobs that Snakemake started in a folder. None if Slurm does not answer."""
     columns = "\t".join(["%i", "%T", "%j", "%M", "%R", "%Z", "%k"])
-    listing = _ask("squeue", "--noheader", "--states=all", f"--format={columns}", seconds=seconds)
+    listing = _ask("squeue", "--noheader", "--states=all", f"--format={columns}", seconds=10)
     if listing is None:
         return None
     rows = (line.split("\t") for line in listing.splitlines())

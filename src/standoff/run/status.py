@@ -2,7 +2,6 @@
 
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -30,16 +29,14 @@ def read_status(folder: Path) -> Status:
     until = now if alive else max(written, default=now) + 1
     since = max(run["started"], until - _RECENT_SECONDS)
 
-    with ThreadPoolExecutor(1) as background:
-        listing = background.submit(slurm.jobs_in, workdir)
-        tally = _Tally(since, until)
-        for view in survey(results):
-            for row in view.progress():
-                tally.add(row)
-        for floor_row in floor_progress(folder, results.plan.config.floor):
-            tally.add(Progress(**floor_row))
-        queue = listing.result()
+    tally = _Tally(since, until)
+    for view in survey(results):
+        for row in view.progress():
+            tally.add(row)
+    for floor_row in floor_progress(folder, results.plan.config.floor):
+        tally.add(Progress(**floor_row))
 
+    queue = slurm.jobs_in(workdir) if run.get("slurm") else []
     jobs = read_jobs(folder, queue)
     active = [job for job in queue or [] if job.state in slurm.ACTIVE]
     running = [job for job in jobs if job.state == "running"]

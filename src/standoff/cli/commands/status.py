@@ -68,6 +68,8 @@ def _describe(status: dict[str, Any]) -> str:
         left = status["seconds_left"]
         pace = f", or {left // 3600:.0f} h {left % 3600 // 60:.0f} min at this pace" if left else ""
         lines.append(f"Left: about {status['core_hours_left']:,.2f} core-hours{pace}")
+    if status["slurm"] is None:
+        lines.append("Slurm did not answer, so its jobs are not listed")
     if queue := status["slurm"]:
         pending = sum(job["state"] == "PENDING" for job in queue)
         lines.append(f"Slurm: {len(queue) - pending} running, {pending} pending")
