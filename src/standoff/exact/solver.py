@@ -43,6 +43,8 @@ class ExactSolver:
         self.graph = to_graph(self.model, self.shape)
         self.low, self.high = (end.ravel().astype(np.float64) for end in domain.bounds(self.shape))
         self._threads = ThreadpoolController()
+        # torch's first backward pass is slow, and belongs to no input's time.
+        confirm(self.model, self.low.astype(np.float32).reshape(1, *self.shape), 0)
 
     def warm_up(self) -> None:
         """Do the one-off work that no input's time should hold: compiling, starting a solver."""
