@@ -132,6 +132,12 @@ def test_attack_has_a_column_for_each_attack(x):
     assert replayed_distances(table, x) == pytest.approx(linear_distances(x), abs=1e-4)
 
 
+def test_an_attacks_name_stays_text_in_a_spreadsheet(x):
+    Path("pool.yaml").write_text("attacks: {'=1+1': {method: deepfool}}")
+    invoke("attack", *LINEAR, "--pool", "pool.yaml", "-o", "out.csv")
+    assert "'=1+1" in pd.read_csv("out.csv")
+
+
 @pytest.mark.parametrize("mode", ["exact", "bound", "attack"])
 def test_guard_accepts_the_inputs_that_lie_beyond_epsilon(x, mode):
     near = linear_distances(x) < 0.25

@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from standoff.analysis.evidence import Evidence, grouped
+from standoff.analysis.spreadsheet import as_csv
 from standoff.analysis.study import TABLES, Examples, Study
-from standoff.analysis.writing import as_csv, file_stem
+from standoff.analysis.writing import file_stem
 from standoff.data.arrays import read_arrays
 from standoff.data.atomic import write_atomically
 from standoff.errors import StandoffError

@@ -5,12 +5,12 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-import pandas as pd
 from PIL import Image
 
 from standoff.analysis import style
 from standoff.analysis.columns import display
 from standoff.analysis.section import Figure, Table
+from standoff.analysis.spreadsheet import as_csv
 from standoff.data.atomic import write_atomically
 
 _DPI = 150
@@ -40,21 +40,6 @@ def file_stem(name: str, taken: Collection[str] = ()) -> str:
     base = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-")[:100] or "unnamed"
     candidates = (f"{base}-{copy}" if copy > 1 else base for copy in range(1, len(taken) + 2))
     return next(stem for stem in candidates if stem not in taken)
-
-
-def as_csv(frame: pd.DataFrame) -> bytes:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    safe = frame.rename(columns=_defuse)
-    for name in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = safe[name].map(_defuse)
-    return safe.to_csv(index=False, lineterminator="\n").encode()
-
-
-def _defuse(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    text = " ".join(value.splitlines())
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def as_latex(table: Table) -> bytes:

@@ -34,9 +34,10 @@ def write_table(frame: pd.DataFrame, path: Path | None) -> None:
     if path is None:
         print_table(frame)
         return
+    from standoff.analysis.spreadsheet import as_csv
+
     check_output(path)
-    as_csv = path.suffix.lower() == ".csv"
-    content = frame.to_csv(index=False).encode() if as_csv else frame.to_parquet(index=False)
+    content = as_csv(frame) if path.suffix.lower() == ".csv" else frame.to_parquet(index=False)
     write_atomically(path, content)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,8 +25,6 @@ from standoff.run.tasks import Samples
 
 if TYPE_CHECKING:
     import torch
-
-_PACKAGES = ("standoff", "torch", "numba", "numpy", "highspy", "foolbox", "ray", "snakemake")
 
 Rows = list[dict[str, Any]]
 
@@ -60,7 +57,7 @@ def collect(results: Path, *, examples: int | None = 8) -> Study:
         floor_arrays=floor_arrays,
         title=config.title,
         config=yaml.safe_dump(shown, sort_keys=False, allow_unicode=True, default_flow_style=None),
-        versions={name: metadata.version(name) for name in _PACKAGES},
+        versions=folder.plan.versions,
     )
 
 

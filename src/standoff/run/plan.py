@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
+from importlib import metadata
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ FORMAT = 1
 GIVEN = "given"
 _PLAN = "plan.json"
 _ARCHITECTURES = ("a", "b", "c", "cnn", "cnn-wide", "resnet18")
+_PACKAGES = ("standoff", "torch", "numba", "numpy", "highspy", "foolbox", "ray", "snakemake")
 _MOST_INPUTS = 2_000_000
 
 Card = dict[str, Any]
@@ -69,6 +71,7 @@ class Plan(BaseModel):
     models: list[PlannedModel]
     indices: dict[str, list[int]]  # of the datasets whose inputs are named
     stamps: dict[str, str]  # of the files that the config names
+    versions: dict[str, str] = {}  # of the packages that the run started with
 
     @cached_property
     def by_slug(self) -> dict[str, PlannedModel]:
@@ -199,6 +202,7 @@ def make_plan(config: Config) -> Plan:
         models=models,
         indices=indices,
         stamps=stamps,
+        versions={name: metadata.version(name) for name in _PACKAGES},
     )
     for model in plan.models:
         model.key = plan.key_of(model)

@@ -39,7 +39,7 @@ def command(
     for path in (output, details):
         check_output(path)
 
-    from standoff.analysis.writing import as_csv
+    from standoff.analysis.spreadsheet import as_csv
     from standoff.data.atomic import write_atomically
     from standoff.run.scoring import score
 
