@@ -129,7 +129,7 @@ def main():
     parser.add_argument("mnist")
     parser.add_argument("cifar10")
     parser.add_argument("--solvers", nargs="+", default=["native", "highs"])
-    parser.add_argument("--networks", nargs="+", type=Path, help="default: the reference's")
+    parser.add_argument("--networks", nargs="+", type=Path, help="default: all in networks/")
     parser.add_argument("--indices", default="250:275", help="of test images")
     parser.add_argument("--time-limit", type=float, default=60)
     parser.add_argument("--verdicts", type=Path)
@@ -140,8 +140,7 @@ def main():
     mnist, cifar10 = (load_dataset(folder).x for folder in (arguments.mnist, arguments.cifar10))
     if arguments.verdicts:
         return decide(arguments.verdicts, mnist, arguments.time_limit)
-    names = REFERENCE.index.unique("network")
-    paths = arguments.networks or [HERE / "networks" / f"{name}.onnx" for name in names]
+    paths = arguments.networks or sorted((HERE / "networks").glob("*.onnx"))
     rows = pd.DataFrame(
         row
         for path in paths
