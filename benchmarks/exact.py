@@ -49,7 +49,10 @@ def faults(network, index, attempt, session):
 
 
 def solve_network(path, images, arguments):
-    model, session = standoff.load_model(path), onnxruntime.InferenceSession(path)
+    # Its idle threads would spin, and take a core from the solver that is being timed.
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    model, session = standoff.load_model(path), onnxruntime.InferenceSession(path, options)
     solvers = [ExactSolver(model, images.shape[1:], solver=name) for name in arguments.solvers]
     for index in parse_indices(arguments.indices, len(images)):
         for solver in solvers:

@@ -50,13 +50,13 @@ def greatest_margin(net: Network, chosen: list[int]) -> Network:
         return only_margin(net, chosen[0])
     values, added = net.inputs + len(net.bias), len(chosen) - 1
     width = values + added
-    margins = _matrix(net.margins, width)[chosen].toarray()
+    margins = as_matrix(net.margins, width)[chosen].toarray()
     offset = net.offset[chosen]
     # Each new unit is the next margin less the first and the new units before it.
     chain = margins[1:] - margins[0]
     chain[:, values:] = -np.tri(added, k=-1)
     margins[0, values:] = 1
-    units = sparse.vstack([_matrix(net.units, width), sparse.csr_array(chain)], format="csr")
+    units = sparse.vstack([as_matrix(net.units, width), sparse.csr_array(chain)], format="csr")
     return Network(
         net.inputs,
         from_matrix(units),
@@ -67,7 +67,7 @@ def greatest_margin(net: Network, chosen: list[int]) -> Network:
     )
 
 
-def _matrix(rows: Rows, width: int) -> sparse.csr_array:
+def as_matrix(rows: Rows, width: int) -> sparse.csr_array:
     return sparse.csr_array((rows.value, rows.column, rows.start), (len(rows.start) - 1, width))
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import sparse
 
+from standoff.exact.native.annealing import anneal
 from standoff.exact.native.attack import Attack, spread_units
 from standoff.exact.native.descent import descend
 from standoff.exact.native.network import Network, greatest_margin, only_margin, with_margins
 from standoff.exact.native.pinning import pin_and_reduce
-from standoff.exact.native.reduction import reduce_box
+from standoff.exact.native.reduction import Reduced, reduce_box
 from standoff.exact.native.rows import Floats
 from standoff.exact.native.tasks import Task
 from standoff.exact.native.witness import crossing, margin_at, ray, to_boundary
@@ -21,6 +22,7 @@ _MOST_ATTACKED = 20
 # Steps, then the share by which a rival may trail the nearest and still go on.
 _ROUNDS = ((8, 0.5), (40, 0.1))
 _FINEST_POLISH = 5e-6
+_SWEEPS = 100
 
 
 def margins_of(graph: ReluGraph, prediction: int, target: int | None = None) -> Network:
@@ -135,6 +137,15 @@ class Rivals:
             attacks = {rival: attack for rival, attack in attacks.items() if attack.radius <= limit}
         for rival, attack in attacks.items():
             rival.consider(attack.point)
+        return True
+
+    def anneal(self, boxes: list[tuple[Rival, Reduced]], radius: float) -> Task[bool]:
+        """Anneal once in the box of each rival that is not cleared at a radius."""
+        for rival, reduced in boxes:
+            if rival.cleared < radius:
+                height, point = yield from anneal(reduced, _SWEEPS, self._random)
+                if height < 0:
+                    rival.consider(reduced.lift(point))
         return True
 
     def attack_again(self, radius: float) -> Task[bool]:

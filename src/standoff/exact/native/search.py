@@ -9,6 +9,7 @@ from scipy import sparse
 
 from standoff.data.brackets import ABSOLUTE_GAP
 from standoff.exact.native import cluster_search
+from standoff.exact.native.annealing import anneal
 from standoff.exact.native.branching import find_counterexample
 from standoff.exact.native.descent import descend
 from standoff.exact.native.pinning import pin_and_reduce
@@ -29,6 +30,8 @@ _WITHIN_REACH = 0.7
 # A proof that drags on may be of something false: fresh attacks get a share of its time.
 _FIRST_DOUBT_SECONDS = 0.2
 _DOUBT = 0.05
+# The first annealing at each radius may take this share of the limit, since it often succeeds.
+_FIRST_ANNEALING = 0.05
 
 
 def solve(bracket: Bracket, epsilon: float | None = None, *, attacks: bool = True) -> bool:
@@ -59,9 +62,7 @@ def solve(bracket: Bracket, epsilon: float | None = None, *, attacks: bool = Tru
                 search.raise_lower_bound(problem.deadline)
             bounding = math.inf
         elif attacks:
-            search.attack(
-                search.rivals.attack_again(search.goal), time.monotonic() + _DOUBT * spent
-            )
+            search.doubt(_DOUBT * spent, _FIRST_ANNEALING * seconds)
         if search.rivals.nearest.reach < reach:
             proof = search.close()
     return search.robust
@@ -101,6 +102,7 @@ def warm_up() -> None:
     problem = Problem(graph, x, low, high, 0, None, lambda _: True, math.inf)
     finish(Rivals(problem, 0.0).attack())
     reduced = finish(pin_and_reduce(finish(reduce_box(margins_of(graph, 0), low, high))))
+    finish(anneal(reduced, 1, np.random.default_rng(0)))
     finish(cluster_search.find_counterexample(reduced))
     finish(find_counterexample(reduced, x))
 
@@ -114,6 +116,9 @@ class _Search:
             witness = bracket.witness.astype(np.float64)
             self.rivals.ranked(witness)[0].consider(witness)
         self._offered = math.inf
+        # What the proof under way has to clear, and whether annealing has been tried there.
+        self._boxes: list[tuple[Rival, Reduced]] = []
+        self._annealed = False
 
     @property
     def cleared(self) -> float:
@@ -141,6 +146,13 @@ class _Search:
     def attack(self, attacks: Task[bool], deadline: float) -> None:
         advance(attacks, min(deadline, self.problem.deadline))
         self._offer()
+
+    def doubt(self, seconds: float, seconds_at_first: float) -> None:
+        """Look for a point that would make the proof under way fail."""
+        patience = seconds / 2 if self._annealed else seconds_at_first
+        self._annealed = True
+        self.attack(self.rivals.anneal(self._boxes, self.goal), time.monotonic() + patience)
+        self.attack(self.rivals.attack_again(self.goal), time.monotonic() + seconds / 2)
 
     def close(self) -> Task[bool]:
         """Polish and prove by turns, until that settles it or gets no further."""
@@ -200,6 +212,8 @@ class _Search:
                 if height < 0 and self._learn(rival, reduced.lift(start)):
                     return True
             waiting.append((rival, reduced, start))
+        if radius == self.goal:
+            self._boxes, self._annealed = [entry[:2] for entry in waiting], False
         for rival, reduced, start in waiting:
             if cluster_search.suits(reduced):
                 found = yield from cluster_search.find_counterexample(reduced)
