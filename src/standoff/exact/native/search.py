@@ -25,8 +25,9 @@ from standoff.models.graph import ReluGraph
 _SEEDING = 0.4
 _LOWER_BOUND_AFTER = 0.4
 _LOWER_BOUND = 0.12
-# If that proves less than this share of the distance, the rest of the time goes the same way.
-_WITHIN_REACH = 0.7
+# If that proves less than a share of the distance, the time after a share of the limit goes
+# the same way.
+_GIVING_UP = ((0.7, 0.0), (0.98, 0.7))
 # A proof that drags on may be of something false: fresh attacks get a share of its time.
 _FIRST_DOUBT_SECONDS = 0.2
 _DOUBT = 0.05
@@ -48,19 +49,20 @@ def solve(bracket: Bracket, epsilon: float | None = None, *, attacks: bool = Tru
         search.attack(search.rivals.attack(), time.monotonic() + _SEEDING * problem.seconds_left)
     proof = search.close()
     bounding = began + _LOWER_BOUND_AFTER * seconds if epsilon is None else math.inf
+    giving_up = math.inf
     while not search.settled and problem.seconds_left > 0:
         spent = max(time.monotonic() - began, _FIRST_DOUBT_SECONDS)
-        if advance(proof, min(began + 2 * spent, bounding, problem.deadline)) is not None:
-            # Rounding or a tie stands between the bounds; they can still come near.
+        pause = min(began + 2 * spent, bounding, giving_up, problem.deadline)
+        if advance(proof, pause) is not None or time.monotonic() >= giving_up:
+            # Rounding, a tie or sheer size stands between the bounds; they can still come near.
             if epsilon is None:
                 search.raise_lower_bound(problem.deadline)
             break
         reach = search.rivals.nearest.reach
         if time.monotonic() >= bounding:
             search.raise_lower_bound(time.monotonic() + _LOWER_BOUND * seconds)
-            if bracket.lower < _WITHIN_REACH * search.goal:
-                search.raise_lower_bound(problem.deadline)
-            bounding = math.inf
+            shares = (after for proved, after in _GIVING_UP if bracket.lower < proved * search.goal)
+            bounding, giving_up = math.inf, began + min(shares, default=math.inf) * seconds
         elif attacks:
             search.doubt(_DOUBT * spent, _FIRST_ANNEALING * seconds)
         if search.rivals.nearest.reach < reach:

@@ -1,0 +1,46 @@
+"""Annealing against every corner of a small box."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+from standoff.exact.native.annealing import anneal
+from standoff.exact.native.reduction import reduce_box
+from standoff.exact.native.rivals import margins_of
+from standoff.exact.native.tasks import finish
+from standoff.models.lowering import to_graph
+from tests.exact.helpers import random_network
+
+FEATURES = 14
+
+
+def annealed(model, low, high):
+    net = margins_of(to_graph(model, (FEATURES,)), 0)
+    reduced = finish(reduce_box(net, np.full(FEATURES, low), np.full(FEATURES, high)))
+    random = np.random.default_rng(0)
+    runs = (finish(anneal(reduced, 100, random)) for _ in range(3))
+    height, point = min(runs, key=lambda run: run[0])
+    return height, reduced.lift(point)
+
+
+def margins(model, points):
+    logits = model(torch.tensor(np.array(points), dtype=torch.float32)).detach()
+    return logits[:, 0] - logits[:, 1]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("hidden", [(60,), (30, 30)])
+def test_no_corner_is_lower(hidden, seed):
+    model = random_network(seed, (FEATURES, *hidden, 2))
+    height, point = annealed(model, 0.0, 1.0)
+    assert height == pytest.approx(margins(model, [point]).item(), abs=1e-3)
+    assert height <= margins(model, list(itertools.product((0, 1), repeat=FEATURES))).min() + 1e-3
+
+
+def test_a_box_of_one_point():
+    model = random_network(0, (FEATURES, 5, 2))
+    height, point = annealed(model, 0.5, 0.5)
+    assert point.tolist() == [0.5] * FEATURES
+    assert height == pytest.approx(margins(model, [point]).item(), abs=1e-3)
