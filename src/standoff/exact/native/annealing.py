@@ -33,12 +33,13 @@ def anneal(
 ) -> Task[tuple[float, Floats]]:
     """A low margin, found from a random corner, and where it is."""
     net, inputs = reduced.net, reduced.net.inputs
-    corner = _Corner(*np.zeros((3, len(reduced.ranges.low))), np.zeros(inputs))
-    corner.values[:inputs] = random.integers(2, size=inputs)
-    evaluate(net, corner.values, corner.sums[inputs:])
-    readers = from_matrix(as_matrix(net.units, len(corner.values)).T.tocsr())
+    values, sums, shift = np.zeros((3, len(reduced.ranges.low)))
+    corner = _Corner(values, sums, shift, np.zeros(inputs))
+    values[:inputs] = random.integers(2, size=inputs)
+    evaluate(net, values, sums[inputs:])
+    readers = from_matrix(as_matrix(net.units, len(values)).T.tocsr())
     readers.column[:] += np.uint32(inputs)
-    margin = as_matrix(net.margins, len(corner.values)).toarray()[0]
+    margin = as_matrix(net.margins, len(values)).toarray()[0]
     stride = 1 + PAUSE // (len(net.bias) + len(net.units.value) + 1)
     typical = 0.0
     for sweep, heat in enumerate([0.0, *np.geomspace(_HOTTEST, _COLDEST, sweeps)]):
@@ -50,7 +51,7 @@ def anneal(
             _flip(net, readers, margin, corner, order[part], allowed[part])
             yield
         typical = typical or float(np.abs(corner.rise).sum() / max(inputs, 1))
-    return (yield from descend(reduced, corner.values[:inputs]))
+    return (yield from descend(reduced, values[:inputs]))
 
 
 @in_place

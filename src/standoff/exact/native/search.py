@@ -158,7 +158,7 @@ class _Search:
 
     def close(self) -> Task[bool]:
         """Polish and prove by turns, until that settles it or gets no further."""
-        polished = math.inf
+        self._boxes, polished = [], math.inf
         while not self.settled:
             nearest = self.rivals.nearest
             near_enough = self.epsilon is None or nearest.reach < self.epsilon + ABSOLUTE_GAP
