@@ -182,15 +182,20 @@ class _Search:
         deadline = min(deadline, self.problem.deadline)
         for branch in (False, True):
             top, patience = self.goal, (deadline - time.monotonic()) / 4
-            failures = 0
+            failures, refuted = 0, top
             while not self.settled and time.monotonic() < deadline:
                 lower, top = self.bracket.lower, min(top, self.goal)
                 if top - lower < (ABSOLUTE_GAP / 4 if branch else 0.1 * top + 1e-9):
                     break
                 radius = (lower + top) / 2 if lower > 0 else top / 2 ** (1 + failures)
                 limit = min(time.monotonic() + patience, deadline) if branch else deadline
-                if not advance(self.prove(radius, branch), limit):
+                proved = advance(self.prove(radius, branch), limit)
+                if proved:
+                    # A radius that only took too long is worth another approach.
+                    top += (refuted - top) / 4
+                else:
                     top, failures = radius, failures + 1
+                    refuted = refuted if proved is None else radius
 
     def _refute(self, radius: float, branch: bool) -> Task[bool]:
         """Clear the rivals at a radius. True if a counterexample taught something instead."""
