@@ -86,7 +86,17 @@ def test_a_longer_limit_goes_on_from_the_stored_bracket(networks, tmp_path, solv
     output = tmp_path / "out.parquet"
     command = ("exact", networks / "cifar10-c-adversarial.onnx", tmp_path / "x.npy", "-o", output)
     np.save(tmp_path / "x.npy", np.random.default_rng(0).random((1, 3, 32, 32), np.float32))
-    invoke(*command, "--time-limit", 0.02)
+    solve = search.solve
+
+    def stop_short(bracket, _):
+        """However quick the machine, only a tiny radius is proved."""
+        solve(bracket, 1e-6)
+        search.seed(bracket)
+        return False
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(search, "solve", stop_short)
+        invoke(*command, "--time-limit", 0.02)
     first = pd.read_parquet(output).iloc[0]
     assert first["status"] == "open"
     invoke(*command, "--time-limit", 0.02)
