@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import yaml
 
+from standoff import pulse
 from standoff.data.datasets import Dataset
 from standoff.errors import SolverUnavailableError
 from standoff.question.domain import UNIT_BOX
@@ -44,6 +45,8 @@ class ToyStage:
     raises: tuple = ()
     memory: int = 10**6  # the largest batch that fits
     refusals: int = 0
+    beats: int = 0  # signs of progress in each task, a tenth of a second apart
+    bad_loads: tuple = ()  # what the first workers do while they load: "hang" or "die"
     name: str = "attack"
 
     def former_recipes(self):
@@ -68,6 +71,10 @@ class ToyStage:
         return self.worker
 
     def worker(self):
+        for number, mishap in enumerate(self.bad_loads):
+            if not (mark := self.diary.with_name(f"load-{number}")).exists():
+                mark.touch()
+                time.sleep(3600) if mishap == "hang" else os._exit(1)
         return self.run
 
     def started(self):
@@ -86,6 +93,9 @@ class ToyStage:
         if set(index) & set(self.raises):
             raise ValueError("a bad input")
         began = time.time()
+        for _ in range(self.beats):
+            pulse.beat()
+            time.sleep(0.1)
         time.sleep(3600 if set(index) & set(self.hangs) else min(self.pause, task.seconds or 3600))
         where = {
             "pid": os.getpid(),

@@ -6,6 +6,8 @@ from collections import Counter
 import torch
 from torch import Tensor
 
+from standoff import pulse
+
 # Traces hold the best distance at these numbers of calls, so their size is bounded.
 _MARKS = sorted(
     {
@@ -29,6 +31,7 @@ class Record:
         self._at_marks = x.new_full((len(x), len(_MARKS) + 1), torch.inf)
 
     def charge(self, rows: Tensor, calls: int) -> None:
+        pulse.beat()
         self.calls.index_add_(0, rows, torch.ones_like(rows), alpha=calls)
 
     def offer(self, rows: Tensor, points: Tensor, distance: Tensor) -> None:

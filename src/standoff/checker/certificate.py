@@ -7,7 +7,7 @@ import json
 import math
 import struct
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -41,7 +41,12 @@ def read_bytes(path: Path) -> bytes:
     return gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data
 
 
-def check(model: bytes, certificate: Path, specification: bytes | None = None) -> Claim:
+def check(
+    model: bytes,
+    certificate: Path,
+    specification: bytes | None = None,
+    on_step: Callable[[], None] = lambda: None,
+) -> Claim:
     """The certificate's claim, if it is proved of this ONNX file. Otherwise RefusedError."""
     try:
         with zipfile.ZipFile(certificate) as archive, np.errstate(all="ignore"):
@@ -55,7 +60,7 @@ def check(model: bytes, certificate: Path, specification: bytes | None = None) -
             else:
                 proof = _property(claim, read, specification)
             with archive.open(PROOF) as stream:
-                proof.follow(read_steps(stream))
+                proof.follow(read_steps(stream, on_step))
             return claim
     except RefusedError:
         raise
@@ -80,7 +85,9 @@ def read_claim(archive: zipfile.ZipFile) -> Claim:
     return claim
 
 
-def read_steps(stream: IO[bytes]) -> Iterator[tuple[str, list[Array]]]:
+def read_steps(
+    stream: IO[bytes], on_step: Callable[[], None] = lambda: None
+) -> Iterator[tuple[str, list[Array]]]:
     rules = list(STEPS)
     while code := stream.read(1):
         rule, arguments = rules[code[0]], []
@@ -91,6 +98,7 @@ def read_steps(stream: IO[bytes]) -> Iterator[tuple[str, list[Array]]]:
             require(count * 8 <= MOST_ARRAY_BYTES, "an array is too large")
             array = np.frombuffer(stream.read(count * dtype.itemsize), dtype, count)
             arguments.append(array.astype(np.int64) if kind == "i" else _numbers(array))
+        on_step()
         yield rule, arguments
 
 

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from threadpoolctl import ThreadpoolController
 from torch import nn
 
+from standoff import pulse
 from standoff.attacks.witness import confirm
 from standoff.errors import (
     Interrupted,
@@ -232,6 +233,7 @@ class ExactSolver:
         proved = np.zeros(len(points), np.bool_)
         search = native if self.metric.norm == "linf" else balls
         for k, prediction in enumerate(self._predict(points).tolist()):
+            pulse.beat()
             if prediction == target:
                 continue
             problem = self._problem(points[k], prediction, target, math.inf, epsilon)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from standoff import pulse
 from standoff.checker import certificate as checker
 from standoff.checker.network import RefusedError
 from standoff.data.text import read_unpacked
@@ -54,7 +55,7 @@ def read_specification(specification: str | Path | None) -> bytes | None:
 
 def checked(model: bytes, certificate: Path, specification: bytes | None = None) -> CheckResult:
     try:
-        claim = checker.check(model, certificate, specification)
+        claim = checker.check(model, certificate, specification, pulse.beat)
     except RefusedError as refusal:
         return CheckResult(False, str(refusal))
     return CheckResult(True, checker.describe(claim), claim)

@@ -3,6 +3,7 @@
 import logging
 import multiprocessing.connection
 import os
+import secrets
 import signal
 import sys
 import time
@@ -19,13 +20,15 @@ from typing import Any, Literal, Protocol, TypeVar
 import psutil
 from threadpoolctl import threadpool_limits
 
+from standoff import pulse
 from standoff.errors import Interrupted, SolverUnavailableError, StandoffError, StandoffWarning
-from standoff.run.hosts.ray_start import CheckRay, RayFailedError, ray_session
+from standoff.run.hosts.ray_start import LOCAL, CheckRay, RayFailedError, ray_session
 
 log = logging.getLogger("standoff")
 
 _LOST = "its worker died: a crash, a kill or no memory left"
 _TRIES_OF_RAY = 2
+_SECONDS_BETWEEN_RAY_PULSES = 1.0
 
 # Loads what a worker keeps between tasks, and returns the function that does one.
 Build = Callable[[], Callable[[Any], Any]]
@@ -97,6 +100,9 @@ class Workers(Protocol):
     def replace(self, worker: int) -> None:
         """End a worker, whatever it is doing. Its next task starts a new one."""
 
+    def pulse(self, worker: int) -> object:
+        """Changes with each sign of progress. None while the worker waits for a place."""
+
     def interrupt(self) -> bool:
         """Pass Ctrl-C on. True if the workers may then reply with what they have found."""
 
@@ -118,6 +124,9 @@ class _ThisProcess:
     def replace(self, worker: int) -> None:
         self._host = Host(self._build)
 
+    def pulse(self, worker: int) -> object:
+        return None
+
     def interrupt(self) -> bool:
         return False
 
@@ -131,8 +140,17 @@ def _limit_threads(threads: int) -> None:
 
 
 def _serve(
-    build: Build, placement: Placement, worker: int, pipe: Connection, inherited: list[Connection]
+    build: Build,
+    placement: Placement,
+    worker: int,
+    pipe: Connection,
+    inherited: list[Connection],
+    beats: Any,
 ) -> None:
+    def count_beat() -> None:
+        beats[worker] += 1
+
+    pulse.listen(count_beat)
     # With the parent's ends closed here, its death ends this loop.
     for end in inherited:
         end.close()
@@ -154,13 +172,14 @@ class _Forks:
     def __init__(self, build: Build, placement: Placement) -> None:
         self._build, self._placement = build, placement
         self._forks: dict[int, tuple[Any, Connection]] = {}
+        self._beats = multiprocessing.RawArray("Q", placement.workers)
 
     def submit(self, worker: int, task: object) -> None:
         if worker not in self._forks:
             ours, theirs = multiprocessing.Pipe()
             placement = self._placement
             inherited = [ours, *(pipe for _, pipe in self._forks.values())]
-            arguments = (self._build, placement, worker, theirs, inherited)
+            arguments = (self._build, placement, worker, theirs, inherited, self._beats)
             context: Any = multiprocessing.get_context("spawn" if placement.fresh else "fork")
             fork = context.Process(target=_serve, args=arguments)
             self._forks[worker] = (fork, ours)
@@ -183,6 +202,9 @@ class _Forks:
         fork.join()
         pipe.close()
 
+    def pulse(self, worker: int) -> object:
+        return self._beats[worker]
+
     def interrupt(self) -> bool:
         for fork, _ in self._forks.values():
             with suppress(ProcessLookupError):
@@ -203,7 +225,15 @@ class _Forks:
 
 
 class _Actor(Host):
-    def __init__(self, build: Build, folder: Path, home: str, threads: int) -> None:
+    def __init__(self, build: Build, folder: Path, home: str, threads: int, key: str) -> None:
+        from ray.experimental.internal_kv import _internal_kv_put
+
+        def report() -> None:
+            _internal_kv_put(key, str(time.time()))
+
+        # A busy actor answers no call, so its pulse goes by way of Ray's key-value store.
+        pulse.listen(report, _SECONDS_BETWEEN_RAY_PULSES)
+        pulse.beat()
         # Ray's processes have a home of their own; licences and caches are in the real one.
         os.environ["HOME"] = home
         _limit_threads(threads)
@@ -217,7 +247,8 @@ class _Actors:
         import ray
 
         self._ray: Any = ray
-        self._check = check
+        self._check, self._private = check, placement.ray == LOCAL
+        self._name = f"standoff-{secrets.token_hex(8)}"
         self._kind = self._ray.remote(num_cpus=placement.threads, num_gpus=int(placement.gpu))(
             _Actor
         )
@@ -228,7 +259,7 @@ class _Actors:
     def submit(self, worker: int, task: object) -> None:
         self._check()
         if worker not in self._actors:
-            self._actors[worker] = self._kind.remote(*self._arguments)
+            self._actors[worker] = self._kind.remote(*self._arguments, f"{self._name}-{worker}")
         self._calls[self._actors[worker].call.remote(task)] = worker
 
     def wait(self, seconds: float) -> list[tuple[int, Reply]]:
@@ -240,9 +271,19 @@ class _Actors:
         return [(self._calls.pop(call), self._receive(call)) for call in finished]
 
     def replace(self, worker: int) -> None:
+        from ray.experimental import internal_kv
+
         self._calls = {call: owner for call, owner in self._calls.items() if owner != worker}
         if worker in self._actors:
             self._ray.kill(self._actors.pop(worker))
+            internal_kv._internal_kv_del(f"{self._name}-{worker}")
+
+    def pulse(self, worker: int) -> object:
+        from ray.experimental import internal_kv
+
+        latest = internal_kv._internal_kv_get(f"{self._name}-{worker}")
+        # A shared cluster may be full for hours. A private one has a place for every worker.
+        return latest or (b"" if self._private else None)
 
     def interrupt(self) -> bool:
         return False

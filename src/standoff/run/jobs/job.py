@@ -87,6 +87,7 @@ class Job:
             deadline=self.deadline,
             memory_mb=self.memory_mb,
             patience=60 * self.config.exact.patience_minutes,
+            silence=60 * self.config.jobs.hang_minutes,
             unattended=True,
             progress=_logged_progress,
         )

@@ -4,14 +4,16 @@ import logging
 import math
 import time
 import warnings
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field, replace
 
 from standoff.errors import SolverUnavailableError, StandoffError, StandoffWarning
 from standoff.run.hosts.workers import Placement, Reply, Workers, despite_ray, open_workers
+from standoff.run.stages.batch_sizes import BatchSizes
 from standoff.run.stages.tasks import Finding, Samples, Stage, Task
+from standoff.run.stages.watching import SECONDS_BETWEEN_LOOKS, Worker
 from standoff.run.store.folder import Store
 from standoff.run.store.journal import Entry, Journal
 from standoff.run.store.ledger import mend
@@ -25,8 +27,7 @@ _DEATHS_ALLOWED = 2
 _LONGEST_REST = 300.0
 _WALL_GRACE = 5.0
 _INTERRUPT_GRACE = 2.0
-_SECONDS_BETWEEN_LOOKS = 0.5
-_SHORTEST_PAUSE = 2.0  # a look that comes this late means that the job was suspended
+_HUNG_INPUTS_IN_A_ROW = 3
 
 
 class OutOfTime(Exception):  # noqa: N818
@@ -51,6 +52,7 @@ class Terms:
     deadline: float = math.inf  # on the clock of `time.time`
     memory_mb: int = 0
     grace: float = 10.0  # a worker is killed this long, and a tenth, after its time limit
+    silence: float = math.inf  # work without a time limit has hung if it shows no progress so long
     patience: float = 0.0  # seconds for which a solver may stay unavailable
     # A workflow stores an exception as its input's error and goes on. A command stops at it, and
     # when it is typed again, tries stored errors again.
@@ -105,10 +107,13 @@ def _work_through(
     placement = replace(terms.placement, workers=min(terms.placement.workers, len(tasks)))
     with (
         closing(store.journal(stage.name)) as journal,
+        closing(BatchSizes(store)) as sizes,
         terms.progress(stage.name, sum(len(task.samples) for task in tasks)) as advance,
         open_workers(stage.build(), placement) as hosts,
     ):
-        dispatcher = _Dispatcher(hosts, journal, replace(terms, placement=placement), advance)
+        dispatcher = _Dispatcher(
+            hosts, journal, sizes, replace(terms, placement=placement), advance
+        )
         try:
             finished = dispatcher.run(tasks)
         except KeyboardInterrupt:
@@ -119,31 +124,16 @@ def _work_through(
     return dispatcher.paused
 
 
-@dataclass
-class _Worker:
-    number: int
-    ready: bool = False
-    busy: bool = False
-    task: Task | None = None  # None while it gets ready
-    since: float = 0.0
-    seen: float = 0.0  # when it was last looked at
-    paused: float = 0.0  # seconds for which its task stood still
-    rests_until: float = 0.0
-    refusals: int = 0
-
-    @property
-    def worked(self) -> float:
-        """On its task, up to the last look."""
-        return self.seen - self.since - self.paused
-
-
 class _Dispatcher:
-    def __init__(self, hosts: Workers, journal: Journal, terms: Terms, advance: Advance) -> None:
+    def __init__(
+        self, hosts: Workers, journal: Journal, sizes: BatchSizes, terms: Terms, advance: Advance
+    ) -> None:
         self.progressed = self.paused = False
         self._hosts, self._journal, self._terms, self._advance = hosts, journal, terms, advance
-        self._workers = [_Worker(number) for number in range(terms.placement.workers)]
+        self._workers = [Worker(number) for number in range(terms.placement.workers)]
         self._queue: deque[Task] = deque()
-        self._largest_batch = math.inf
+        self._sizes = sizes
+        self._hung_in_a_row = Counter[str]()  # inputs, by recipe
         self._room: float | None = None  # the time that this job had for its first task
         self._sliced = False
         self._refused_since: float | None = None
@@ -156,7 +146,7 @@ class _Dispatcher:
             fits = all(self._feed(worker) for worker in self._workers)
             if not fits and not any(worker.task for worker in self._workers):
                 return False
-            replies = self._hosts.wait(_SECONDS_BETWEEN_LOOKS)
+            replies = self._hosts.wait(SECONDS_BETWEEN_LOOKS)
             now = self._look()
             for number, reply in replies:
                 self._settle(self._workers[number], reply)
@@ -164,6 +154,7 @@ class _Dispatcher:
             # Slurm's clock stands still with the job.
             paused = max(worker.paused for worker in self._workers)
             if now - paused > self._terms.deadline + _WALL_GRACE:
+                self._note_overruns()
                 break
         return not (self._queue or self._sliced or any(worker.task for worker in self._workers))
 
@@ -171,10 +162,13 @@ class _Dispatcher:
         """Note how long the workers stood still, as this process did. Returns the time."""
         now = time.time()
         for worker in self._workers:
-            late, worker.seen = now - worker.seen - _SECONDS_BETWEEN_LOOKS, now
-            if worker.task and late > _SHORTEST_PAUSE and not self._terms.placement.in_this_process:
-                worker.paused += late
+            worker.look(now, blocking=self._terms.placement.in_this_process)
         return now
+
+    def _note_overruns(self) -> None:
+        for worker in self._workers:
+            if worker.task and worker.worked > (self._room or 0) / 2:
+                self._sizes.outlasted_job(worker.task)
 
     def keep_unfinished(self) -> None:
         """After Ctrl-C, save what the workers can tell at once of the inputs that they hold."""
@@ -190,7 +184,7 @@ class _Dispatcher:
                 task = replace(task, seconds=min(reply.result.record.seconds, task.seconds or 0))
             self._save(task, reply.result)
 
-    def _feed(self, worker: _Worker) -> bool:
+    def _feed(self, worker: Worker) -> bool:
         """False if the next task no longer fits in this job."""
         if worker.busy or not self._queue or time.time() < worker.rests_until:
             return True
@@ -198,26 +192,26 @@ class _Dispatcher:
             worker.task = self._next_task()
             if worker.task is None:
                 return False
-        worker.busy, worker.paused = True, 0.0
-        worker.since = worker.seen = time.time()
+        worker.begin()
         self._hosts.submit(worker.number, worker.task)
         return True
 
     def _next_task(self) -> Task | None:
-        while len(self._queue[0].samples) > self._largest_batch:
+        while self._sizes.is_too_large(self._queue[0]):
             self._queue.extendleft(reversed(self._queue.popleft().halves()))
         left = self._terms.deadline - time.time()
         self._room = self._room or left
-        needed = self._queue[0].seconds or 0.0
+        limit = self._queue[0].seconds
+        needed = limit or self._sizes.expected_seconds(self._queue[0])
         if needed < left:
             return self._queue.popleft()
         # A limit that no job of this length can hold is spent in slices.
-        if needed >= self._room and left > max(self._room / 2, 0):
+        if limit and limit >= self._room and left > max(self._room / 2, 0):
             self._sliced = True
             return replace(self._queue.popleft(), seconds=left)
         return None
 
-    def _settle(self, worker: _Worker, reply: Reply) -> None:
+    def _settle(self, worker: Worker, reply: Reply) -> None:
         task, worker.task, worker.busy = worker.task, None, False
         for message in reply.warned:
             if message not in self._warned:
@@ -230,12 +224,16 @@ class _Dispatcher:
             self._back_off(worker, task, reply.cause)
         elif task is None and reply.trouble == "lost" and worker.ready:
             self._replace(worker)  # it died while idle
+        elif task is None and reply.trouble == "lost":
+            self._load_again(worker, reply.cause)
         elif task is None:
             if reply.trouble:
                 raise StandoffError(reply.cause)
-            worker.ready = True
+            worker.ready, worker.failed_loads = True, 0
         elif reply.trouble is None:
             worker.refusals, self._refused_since = 0, None
+            self._hung_in_a_row[task.asked.recipe] = 0
+            self._sizes.took(task, worker.worked)
             self._accept(task, reply.result, worker.paused)
         else:
             self._recover(worker, task, reply)
@@ -252,7 +250,7 @@ class _Dispatcher:
                 task, self.paused = replace(task, seconds=min(worked, task.seconds)), True
         self._save(task, finding)
 
-    def _back_off(self, worker: _Worker, task: Task | None, cause: str) -> None:
+    def _back_off(self, worker: Worker, task: Task | None, cause: str) -> None:
         self._refused_since = self._refused_since or time.time()
         others_work = any(other.task for other in self._workers)
         if time.time() - self._refused_since >= self._terms.patience and not others_work:
@@ -263,7 +261,7 @@ class _Dispatcher:
         worker.refusals, worker.rests_until = min(worker.refusals + 1, 16), time.time() + rest
         log.warning("%s; trying again in %.0f s", cause, rest)
 
-    def _recover(self, worker: _Worker, task: Task, reply: Reply) -> None:
+    def _recover(self, worker: Worker, task: Task, reply: Reply) -> None:
         """Narrow the trouble down to one input, so that the others go on."""
         if reply.trouble == "error" and not self._terms.unattended:
             raise StandoffError(reply.cause)
@@ -272,8 +270,7 @@ class _Dispatcher:
             self._replace(worker)
         if len(task.samples) > 1:
             if reply.trouble == "memory":
-                self._largest_batch = min(self._largest_batch, math.ceil(len(task.samples) / 2))
-                log.warning("out of memory; going on in batches of %d", self._largest_batch)
+                self._sizes.ran_out_of_memory(task)
             self._queue.extendleft(reversed(task.halves()))
         elif reply.trouble == "lost" and task.deaths + 1 < _DEATHS_ALLOWED:
             self._queue.append(replace(task, deaths=task.deaths + 1))
@@ -284,17 +281,45 @@ class _Dispatcher:
     def _end_hung_workers(self) -> None:
         for worker in self._workers:
             task = worker.task
-            if task is None or task.seconds is None:
-                continue
-            if worker.worked > 1.1 * task.seconds + self._terms.grace:
-                self._replace(worker)
-                self._fail(worker, task, f"the solver hung past its {task.seconds:g} s limit")
+            if task and task.seconds is not None:
+                if worker.worked > 1.1 * task.seconds + self._terms.grace:
+                    self._replace(worker)
+                    self._fail(worker, task, f"the solver hung past its {task.seconds:g} s limit")
+            elif worker.busy and (
+                seconds := worker.silent_too_long(self._hosts, self._terms.silence)
+            ):
+                cause = f"no sign of progress for {seconds:g} s (see jobs.hang_minutes)"
+                if task:
+                    self._narrow_hang(worker, task, cause)
+                else:
+                    self._load_again(worker, f"a worker hung while it loaded: {cause}")
 
-    def _replace(self, worker: _Worker) -> None:
+    def _narrow_hang(self, worker: Worker, task: Task, cause: str) -> None:
+        """Only an input that hangs for a second time, and then alone, is failed."""
+        self._replace(worker)
+        name, recipe = task.asked.attack or self._journal.kind, task.asked.recipe
+        if len(task.samples) > 1 or not task.suspect:
+            log.warning("%s hung on %d inputs: %s; trying again", name, len(task.samples), cause)
+            task = replace(task, suspect=True)
+            self._queue.extendleft(reversed(task.halves()) if len(task.samples) > 1 else [task])
+            return
+        self._fail(worker, task, f"it hung: {cause}")
+        self._hung_in_a_row[recipe] += 1
+        if self._hung_in_a_row[recipe] >= _HUNG_INPUTS_IN_A_ROW:
+            raise StandoffError(f"{name} hung on {_HUNG_INPUTS_IN_A_ROW} inputs in a row: {cause}")
+
+    def _load_again(self, worker: Worker, cause: str) -> None:
+        self._replace(worker)
+        worker.failed_loads += 1
+        if worker.failed_loads >= _DEATHS_ALLOWED:
+            raise StandoffError(cause)
+        log.warning("%s; starting another", cause)
+
+    def _replace(self, worker: Worker) -> None:
         self._hosts.replace(worker.number)
         worker.task, worker.busy, worker.ready = None, False, False
 
-    def _fail(self, worker: _Worker, task: Task, cause: str, memory_mb: int = 0) -> None:
+    def _fail(self, worker: Worker, task: Task, cause: str, memory_mb: int = 0) -> None:
         self._save(task, Finding(Record(error=cause, seconds=worker.worked, memory_mb=memory_mb)))
 
     def _save(self, task: Task, finding: Finding) -> None:

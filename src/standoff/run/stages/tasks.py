@@ -81,11 +81,12 @@ class Task:
     witness: NDArray[np.float32] | None = None
     deaths: int = 0
     destination: Destination | None = None  # of its certificates
+    suspect: bool = False  # it hung, or is part of a batch that did
 
     def halves(self) -> list[Task]:
         middle = len(self.samples) // 2
         parts = self.samples[:middle], self.samples[middle:]
-        return [Task(part, self.asked, destination=self.destination) for part in parts]
+        return [replace(self, samples=part, deaths=0) for part in parts]
 
 
 @dataclass(frozen=True, eq=False)

@@ -215,6 +215,7 @@ class Jobs(Section):
     ray: str = Field(default="auto", pattern=r"^(auto|local|off|\S+:\d+)$")
     ray_workers: PositiveInt | None = None
     batch_size: PositiveInt | None = None
+    hang_minutes: PositiveFloat = 15.0
 
     @field_validator("ray", mode="before")
     @classmethod
