@@ -45,5 +45,8 @@ def _move(images: Tensor, settings: TrainingSettings) -> Tensor:
     rows = positions(height)[:, None] - ((2 * down - 1) * settings.translation * height).round()
     source_columns = mirror * (angle.cos() * columns + angle.sin() * rows)
     source_rows = angle.cos() * rows - angle.sin() * columns
-    grid = torch.stack([source_columns * (2 / width), source_rows * (2 / height)], dim=-1)
+    # As `torch.stack` on a last axis, in a fraction of its time.
+    grid = torch.view_as_real(
+        torch.complex(source_columns * (2 / width), source_rows * (2 / height))
+    )
     return functional.grid_sample(images, grid, mode="nearest", align_corners=False)

@@ -5,13 +5,13 @@ import warnings
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
 from standoff.data.atomic import write_atomically
 from standoff.errors import StandoffWarning
+from standoff.training.adam import Adam
 
 FORMAT = "standoff-checkpoint-1"
 
@@ -32,11 +32,11 @@ class Checkpoint:
     identity: str  # of everything that decides the weights
     former_identity: str  # as release 1 wrote it
     model: nn.Module
-    optimiser: torch.optim.Optimizer
+    optimiser: Adam
 
     def write(self, position: Position) -> None:
         tensors = {f"model/{name}": value for name, value in self.model.state_dict().items()}
-        for number, state in self.optimiser.state_dict()["state"].items():
+        for number, state in self.optimiser.state.items():
             tensors |= {f"{number}/{name}": value for name, value in state.items()}
         # Copies, since the format refuses tied weights.
         copies = {name: t.to("cpu", copy=True).contiguous() for name, t in tensors.items()}
@@ -64,8 +64,7 @@ class Checkpoint:
         except SafetensorError:
             return self._start_afresh("is damaged")
         self.model.load_state_dict(groups.pop("model"))
-        state = {int(number): values for number, values in groups.items()}
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
+        self.optimiser.restore({int(number): values for number, values in groups.items()})
         return Position(**json.loads(metadata["position"]))
 
     def _start_afresh(self, reason: str) -> Position:

@@ -25,7 +25,7 @@ from standoff.training.settings import METHODS, TRAINING_VERSION, Method, Traini
 from standoff.training.updates import Updates, reseed, updates_for
 
 _EVALUATION_BATCH = 500
-_SMALL_MODEL = 20_000  # parameters; oneDNN's set-up outweighs such small convolutions
+_SMALL_MODEL = 20_000  # parameters; torch's plain kernel is the quickest on such convolutions
 _WEIGHTS, _ORDER, _BATCH, _PRUNING = range(4)  # independent streams of random numbers
 
 
@@ -79,6 +79,7 @@ def train(
         objective = _make_objective(make_model(), x, y, domain, method, settings, device)
         if sum(map(torch.numel, objective.parameters)) < _SMALL_MODEL:
             scope.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
+            scope.enter_context(torch.backends.nnpack.flags(enabled=False))
         updates = updates_for(objective)
         saved = None
         if checkpoint is not None:

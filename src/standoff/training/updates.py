@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from standoff.models.architectures import Network
+from standoff.training.adam import Adam
 from standoff.training.objective import Objective
 
 
@@ -23,11 +24,11 @@ class Updates:
         rate: Tensor | float = objective.settings.learning_rate
         if self.device.type == "cuda":
             rate = torch.tensor(rate, device=self.device)  # a graph would freeze a number
-        self.optimiser = torch.optim.Adam(objective.parameters, rate, fused=True)
+        self.optimiser = Adam(objective.parameters, rate)
 
     def set_rate(self, rate: float) -> None:
-        (group,) = self.optimiser.param_groups
-        group["lr"] = group["lr"].fill_(rate) if self.device.type == "cuda" else rate
+        former = self.optimiser.rate
+        self.optimiser.rate = former.fill_(rate) if isinstance(former, Tensor) else rate
 
     def apply(self, rows: Tensor, epsilon: float, seed: int) -> Tensor:
         """Learn from these rows of the training set. Returns their loss."""
@@ -35,7 +36,7 @@ class Updates:
         return self._update(rows, epsilon)
 
     def _update(self, rows: Tensor, epsilon: float) -> Tensor:
-        self.optimiser.zero_grad()
+        self.optimiser.forget_gradients()
         loss = self.objective.loss(rows, epsilon)
         loss.backward(inputs=self.objective.parameters)
         self.optimiser.step()
@@ -72,11 +73,9 @@ class _ReplayedUpdates(Updates):
         return recording.loss
 
     def _record(self, rows: Tensor, epsilon: float) -> _Recording:
-        graph, (group,) = torch.cuda.CUDAGraph(), self.optimiser.param_groups
-        group["capturable"] = True  # Adam warns if this is set outside a capture
+        graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, capture_error_mode="thread_local"):
             loss = self._update(rows, epsilon)
-        group["capturable"] = False
         return _Recording(graph, rows, loss)
 
 
