@@ -14,6 +14,7 @@ from standoff import __version__
 from standoff.cli import commands
 from standoff.cli.options import spread
 from standoff.errors import StandoffError
+from standoff.startup import spare_full_collections
 
 # The headings of `standoff --help`. Each name is a module of `commands`.
 TASKS = {
@@ -94,6 +95,7 @@ def _format_warning(message: Warning | str, *_: object, **__: object) -> str:
 
 
 def main() -> None:
+    spare_full_collections()
     warnings.formatwarning = _format_warning
     try:
         build_app()(prog_name="standoff")

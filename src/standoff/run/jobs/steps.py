@@ -8,6 +8,7 @@ from standoff.run.jobs.job import Job, run_step
 from standoff.run.stages.dispatch import work
 from standoff.run.stages.tasks import ModelFile, Samples
 from standoff.run.study.plan import question_of
+from standoff.startup import spare_full_collections
 
 
 def measure(job: Job, rule: str, slug: str, shard: str, label: str = "") -> None:
@@ -68,4 +69,5 @@ def perform(job: Job, rule: str, *wildcards: str) -> None:
 
 
 if __name__ == "__main__":
+    spare_full_collections()
     run_step(perform)

@@ -105,6 +105,8 @@ def _work_through(
     if time.time() > terms.deadline:
         raise OutOfTime(progressed)
     placement = replace(terms.placement, workers=min(terms.placement.workers, len(tasks)))
+    if placement.watched and placement.workers == 1 and not placement.gpu:
+        placement = replace(placement, ray=None)  # a last open input is not worth Ray's start
     with (
         closing(store.journal(stage.name)) as journal,
         closing(BatchSizes(store)) as sizes,
