@@ -31,7 +31,6 @@ training:
 #   mine: {model: model.onnx, dataset: mnist}
 
 samples: 40 # test inputs a model, evenly across labels
-shard_size: 40 # inputs a job
 
 pools: [fast, fast-100] # also balanced, strong, or a file of your own
 

@@ -24,7 +24,6 @@ grid:
   trainings: [standard, adversarial, relu]
 
 samples: 2250
-shard_size: 250
 
 pools: [strong, balanced, fast, fast-100, fast-1k, fast-10k]
 

@@ -25,7 +25,6 @@ training:
   intervals: plain # looser bounds for the stability loss, and far cheaper on a CPU
 
 samples: 250
-shard_size: 125
 
 pools: [balanced, fast, fast-100, fast-1k]
 

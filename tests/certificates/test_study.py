@@ -83,8 +83,8 @@ def test_a_refusal_is_an_alert_and_withdraws_the_bound_until_it_is_proved_again(
     job = begin(**CERTIFIED)
     modelling.load(job, "linear")
     [model] = job.plan.models
-    [shard] = job.plan.shards(model.dataset)
     for stage in job.plan.stages(model):
+        [shard] = job.plan.shards(model, stage)
         if stage.rule == "check_proofs":
             assert counts("check_proofs") == [0, 0, 0, 4]
             first, second, *_ = RESULTS.glob("store/*/certificates/*.cert")

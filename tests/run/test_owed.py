@@ -76,7 +76,7 @@ def run(**changes):
     for model in plan.models:
         jobs[f"models/{model.slug}.json"] = ["load" if model.spec else "train", model.slug]
         for stage in plan.stages(model):
-            for shard in plan.shards(model.dataset):
+            for shard in plan.shards(model, stage):
                 jobs[stage.marker(model.slug, shard)] = [stage.rule, model.slug, shard, stage.label]
     for output in filter(outputs.__contains__, jobs):
         steps.perform(Job(results), *jobs[output])

@@ -84,8 +84,8 @@ def run(**changes):
     before, job = stored(), begin(**changes)
     for model in job.plan.models:
         (modelling.load if model.spec else modelling.train)(job, model.slug)
-        for shard in job.plan.shards(model.dataset):
-            for stage in job.plan.stages(model):
+        for stage in job.plan.stages(model):
+            for shard in job.plan.shards(model, stage):
                 steps.perform(job, stage.rule, model.slug, shard, stage.label)
     return stored() - before
 

@@ -105,7 +105,7 @@ class Measuring:
         stage, model = self.stage(wildcards), wildcards.model
         needed = [f"data/{slug(stage.dataset)}.json", f"models/{model}.json"]
         if stage.after:
-            needed = [stage.after.marker(model, wildcards.shard)]
+            needed = PLAN.markers(PLAN.by_slug[model], stage.after, wildcards.shard)
         compiled = gates(stage.marker(model, wildcards.shard), ["done/compile"])
         return [f"{RESULTS}/{path}" for path in needed] + (
             compiled if stage.solver else []

@@ -2,10 +2,10 @@
 
 STAGES = {model.slug: PLAN.stages(model) for model in PLAN.models}
 MEASURED = [
-    f"{RESULTS}/{stage.marker(model.slug, shard)}"
+    f"{RESULTS}/{marker}"
     for model in PLAN.models
     for stage in STAGES[model.slug]
-    for shard in PLAN.shards(model.dataset)
+    for marker in PLAN.markers(model, stage)
 ]
 
 

@@ -17,6 +17,7 @@ from standoff.errors import StandoffError
 from standoff.run.hosts import slurm
 from standoff.run.hosts.slurm_plugin import Abandoned, adapt_plugin
 from standoff.run.jobs.owed import inherited_floor, owed_outputs
+from standoff.run.jobs.sharding import size_shards
 from standoff.run.results.history import read_jobs
 from standoff.run.study import bundle
 from standoff.run.study.config import Jobs
@@ -36,7 +37,10 @@ def load_plan(workflow: Any) -> Plan:
             return Results(Path(os.environ[_RUNNING_IN])).plan
         settings = workflow.config_settings
         paths = settings.configfiles or [bundle.find(Path("config.yaml"))]
-        return make_plan(read_config(paths, *_cluster_settings(), settings.config))
+        plan = make_plan(read_config(paths, *_cluster_settings(), settings.config))
+        # The executor is not chosen yet, but only a cluster's has a number of nodes.
+        limits = workflow.resource_settings
+        return size_shards(plan, local_cores=1 if limits.nodes else limits.cores or 1)
     except (StandoffError, OSError) as error:
         sys.exit(f"error: {error}")
 

@@ -46,8 +46,8 @@ def owed_outputs(plan: Plan) -> Iterator[str]:
         elif data:
             yield from _unfinished_shards(plan, results, model, card, *data)
             continue
-        for shard in plan.shards(model.dataset):
-            yield from (stage.marker(model.slug, shard) for stage in plan.stages(model))
+        for stage in plan.stages(model):
+            yield from plan.markers(model, stage)
     inherited = inherited_floor(plan, results)
     for output, key in plan.floor_keys().items():
         card = read_card(results.floor_card(output))
@@ -81,12 +81,11 @@ def _unfinished_shards(
     ledger = Ledger(results.store(card, data), samples=samples)
     file = ModelFile.of_card(results.folder, card, data)
     question = question_of(data, samples.domain)
-    keys, size = samples.keys.tolist(), plan.config.shard_size
-    shards, owed = plan.shards(model.dataset), set[str]()
+    keys, owed = samples.keys.tolist(), set[str]()
     for stage in plan.stages(model, solvable=not card["unsolvable"]):
-        markers = [stage.marker(model.slug, shard) for shard in shards]
-        for marker, shard in zip(markers, shards, strict=True):
-            follows = stage.after and stage.after.marker(model.slug, shard) in owed
+        markers, size = plan.markers(model, stage), plan.shard_size(model, stage)
+        for marker, shard in zip(markers, plan.shards(model, stage), strict=True):
+            follows = stage.after and owed.intersection(plan.markers(model, stage.after, shard))
             if follows or not (results.folder / marker).exists():
                 owed.add(marker)
         if rows := [row for row in range(len(keys)) if markers[row // size] not in owed]:

@@ -236,7 +236,7 @@ class Config(Section):
     no_code: bool = False  # refuse a factory that only a model's file names
     samples: PositiveInt = 100
     ug100: Location | None = None
-    shard_size: PositiveInt = 100
+    shard_size: PositiveInt | None = None  # by default, from the expected time
     norm: NormName = "linf"
     scale: Scale | None = None
     target: NonNegativeInt | None = None

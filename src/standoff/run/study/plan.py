@@ -38,6 +38,7 @@ _PLAN = "plan.json"
 _ARCHITECTURES = ("a", "b", "c", "cnn", "cnn-wide", "resnet18")
 _PACKAGES = ("standoff", "torch", "numba", "numpy", "highspy", "foolbox", "ray", "snakemake")
 _MOST_INPUTS = 2_000_000
+_RELEASE_1_SHARD_SIZE = 100
 
 Card = dict[str, Any]
 
@@ -83,6 +84,7 @@ class Plan(BaseModel):
     stamps: dict[str, str]  # of the files that the config names
     keyed_by_content: bool = False  # release 1 stamped a file by its size and time
     versions: dict[str, str] = {}  # of the packages that the run started with
+    shard_sizes: dict[str, int] = {}  # by `stage.key`, where the config has no `shard_size`
 
     @cached_property
     def by_slug(self) -> dict[str, PlannedModel]:
@@ -98,10 +100,19 @@ class Plan(BaseModel):
             return len(self.indices[dataset])
         return self.config.dataset(dataset).samples or self.config.samples
 
-    def shards(self, dataset: str) -> list[str]:
-        """Ranges of places in the dataset's list of inputs."""
-        count, size = self.count(dataset), self.config.shard_size
-        return [f"{start}-{min(start + size, count)}" for start in range(0, count, size)]
+    def shard_size(self, model: PlannedModel, stage: PlannedStage) -> int:
+        sized = self.shard_sizes.get(stage.key(model.slug), _RELEASE_1_SHARD_SIZE)
+        return self.config.shard_size or sized
+
+    def shards(self, model: PlannedModel, stage: PlannedStage, meeting: str = "") -> list[str]:
+        """Ranges of places in the dataset's list of inputs: all, or those that meet a range."""
+        count, size = self.count(model.dataset), self.shard_size(model, stage)
+        first, stop = map(int, meeting.split("-")) if meeting else (0, count)
+        starts = range(first - first % size, stop, size)
+        return [f"{start}-{min(start + size, count)}" for start in starts]
+
+    def markers(self, model: PlannedModel, stage: PlannedStage, meeting: str = "") -> list[str]:
+        return [stage.marker(model.slug, shard) for shard in self.shards(model, stage, meeting)]
 
     def pools(self, dataset: str, shape: tuple[int, ...] | None = None) -> list[Pool]:
         return [load_pool(name, dataset=dataset, shape=shape) for name in self.config.pools]

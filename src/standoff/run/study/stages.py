@@ -32,6 +32,9 @@ class PlannedStage:
     epsilons: tuple[float, ...] = ()
     certify: bool = False
 
+    def key(self, model: str) -> str:
+        return f"{self.rule}/{model}/{self.label}"
+
     def marker(self, model: str, shard: str) -> str:
         """The file in the results folder that tells Snakemake of a finished job."""
         return f"done/{self.rule}/{model}/{shard}" + (self.label and f".{self.label}")
