@@ -74,6 +74,7 @@ def score(exported, tmp_path):
 
 def test_an_export_gives_back_the_whole_study(tmp_path, monkeypatch):
     monkeypatch.setattr(benchmark, "_TRACE_ROWS", 51)  # which cuts traces in two
+    monkeypatch.setattr(benchmark, "_EXAMPLE_ROWS", 1)
     study = varied_study()
     study.norm, study.scale, study.target = "l2", "std", 3
     study.floor_arrays = {"Pair/1": np.arange(3), "pair/1": np.ones(2)}

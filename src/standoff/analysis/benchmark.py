@@ -1,24 +1,24 @@
 """The folder that `standoff export` writes: a study that needs nothing of the run that made it."""
 
-import io
 import json
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
+from numpy.lib import format as npy
 
 from standoff.analysis.evidence import Evidence, grouped
 from standoff.analysis.spreadsheet import as_csv
 from standoff.analysis.study import TABLES, Examples, Parts, Study
 from standoff.analysis.writing import file_stem
 from standoff.data.arrays import read_arrays
-from standoff.data.atomic import write_atomically
+from standoff.data.atomic import write_atomically, writing_atomically
 from standoff.errors import StandoffError
 
 MANIFEST = "benchmark.json"
@@ -32,6 +32,7 @@ _TRACE_SCHEMA = pa.schema(
     | {"calls": pa.float64(), "distance": pa.float64()}
 )
 _TRACE_ROWS = 250_000  # read at a time
+_EXAMPLE_ROWS = 100  # written at a time
 _README = """\
 # A benchmark of distances to the decision boundary
 
@@ -64,6 +65,13 @@ def network_file(study: Study, folder: Path, model: str) -> Path:
 
 def write_benchmark(study: Study, folder: Path) -> None:
     """Everything but the networks."""
+    write_tables(study, folder)
+    for model in study.examples:
+        write_examples(study, folder, model, study.examples[model])
+
+
+def write_tables(study: Study, folder: Path) -> None:
+    """Everything but the networks and their examples."""
     for name in TABLES:
         write_atomically(folder / "tables" / f"{name}.parquet", getattr(study, name).to_parquet())
     _write_traces(study, folder / "tables" / "traces.parquet")
@@ -72,14 +80,11 @@ def write_benchmark(study: Study, folder: Path) -> None:
     if study.floor_arrays:
         numbered = {str(place): array for place, array in enumerate(study.floor_arrays.values())}
         _write_arrays(folder / "floor" / "arrays.npz", numbered)
-    stems, evidence = file_stems(study), Evidence(study)
-    for model in evidence.models:
-        if examples := study.examples.get(model.name):
-            labels = model.inputs["label"].reindex(examples.index).fillna(-1).to_numpy(np.int64)
-            _write_examples(examples, labels, folder, stems[model.name])
-    distances = _distances(evidence).assign(**study.question_columns)
-    write_atomically(folder / "distances.csv", as_csv(distances))
+    with writing_atomically(folder / "distances.csv") as file:
+        for place, table in enumerate(_distances(Evidence(study))):
+            file.write(as_csv(table.assign(**study.question_columns), header=not place))
     write_atomically(folder / "README.md", _README.format(metric=study.metric_name).encode())
+    stems = file_stems(study)
     manifest = {"format": FORMAT, "files": stems, "floor_arrays": list(study.floor_arrays)} | {
         key: getattr(study, key) for key in _DESCRIPTION
     }
@@ -165,23 +170,34 @@ def _read_traces(file: pq.ParquetFile) -> Iterator[pd.DataFrame]:
     yield held
 
 
-def _write_arrays(path: Path, arrays: dict[str, Any]) -> None:
-    content = io.BytesIO()
-    np.savez_compressed(content, **arrays)
-    write_atomically(path, content.getvalue())
+def _write_arrays(path: Path, arrays: dict[str, Any], rows: list[int] | None = None) -> None:
+    """With `rows`, only those of each array, which are not copied: they may fill the memory."""
+    with writing_atomically(path) as file, ZipFile(file, "w", ZIP_DEFLATED) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                if rows is None:
+                    npy.write_array(member, np.asarray(array), allow_pickle=False)
+                    continue
+                header = {"descr": array.dtype.str, "shape": (len(rows), *array.shape[1:])}
+                npy.write_array_header_1_0(member, header | {"fortran_order": False})
+                for start in range(0, len(rows), _EXAMPLE_ROWS):
+                    member.write(array[rows[start : start + _EXAMPLE_ROWS]].tobytes())
 
 
-def _write_examples(examples: Examples, labels: NDArray[np.int64], folder: Path, stem: str) -> None:
+def write_examples(study: Study, folder: Path, model: str, examples: Examples) -> None:
+    known = study.inputs[study.inputs["model"] == model].set_index("index")["label"]
+    labels = known.reindex(examples.index).fillna(-1).to_numpy(np.int64)
+    stem = file_stems(study)[model]
     inputs = {"index": examples.index, "x": examples.x, "y": labels}
     inputs |= {"scale": np.reshape(examples.scale, examples.x.shape[1:])} if examples.scale else {}
     _write_arrays(
         folder / "inputs" / f"{stem}.npz", inputs | {"low": examples.low, "high": examples.high}
     )
-    found = np.array([np.isfinite(witness).all() for witness in examples.witness], bool)
-    witnesses = {"index": examples.index[found], "x": examples.witness[found]}
+    found = [row for row, witness in enumerate(examples.witness) if np.isfinite(witness).all()]
+    witnesses = {"index": examples.index, "x": examples.witness}
     if examples.witness_class is not None:
-        witnesses["prediction"] = examples.witness_class[found]
-    _write_arrays(folder / "witnesses" / f"{stem}.npz", witnesses)
+        witnesses["prediction"] = examples.witness_class
+    _write_arrays(folder / "witnesses" / f"{stem}.npz", witnesses, found)
 
 
 def _read_examples(folder: Path, stem: str) -> Examples:
@@ -194,7 +210,8 @@ def _read_examples(folder: Path, stem: str) -> Examples:
     return Examples(inputs["index"], inputs["x"], witness, classes, *place)
 
 
-def _distances(evidence: Evidence) -> pd.DataFrame:
+def _distances(evidence: Evidence) -> list[pd.DataFrame]:
+    """A table for each model, all with the same columns."""
     comparisons = grouped(evidence.comparisons, lambda each: each.model.name)
     tables = []
     for model in evidence.models:
@@ -206,4 +223,5 @@ def _distances(evidence: Evidence) -> pd.DataFrame:
         table = table.astype({"label": "Int64", "prediction": "Int64"})
         keys = {"model": model.name} | model.keys
         tables.append(table.assign(**keys)[[*keys, *table.columns]])
-    return pd.concat(tables) if tables else pd.DataFrame(columns=["model", "index"])
+    columns = list(dict.fromkeys(name for table in tables for name in table)) or ["model", "index"]
+    return [table.reindex(columns=columns) for table in tables or [pd.DataFrame()]]

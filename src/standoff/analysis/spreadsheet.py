@@ -3,12 +3,12 @@
 import pandas as pd
 
 
-def as_csv(frame: pd.DataFrame) -> bytes:
+def as_csv(frame: pd.DataFrame, *, header: bool = True) -> bytes:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     safe = frame.rename(columns=_defuse)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
         safe[name] = safe[name].map(_defuse)
-    return safe.to_csv(index=False, lineterminator="\n").encode()
+    return safe.to_csv(header=header, index=False, lineterminator="\n").encode()
 
 
 def _defuse(value: object) -> object:

@@ -14,7 +14,7 @@ from standoff.analysis.sections.gallery import CARDS
 from standoff.analysis.study import Study
 from standoff.evaluation.route import SHORT, Route
 from standoff.evaluation.settling import SOLVER
-from standoff.run.results.collect import examples_of
+from standoff.run.results.attachments import witnesses_of
 from standoff.run.results.floor_results import Rows
 from standoff.run.store.folder import STAGES
 from standoff.run.store.ledger import Ledger
@@ -38,7 +38,7 @@ def tabulate(routes: list[Route], radii: list[float], data: str) -> Study:
             if len(rows):
                 parts[name].append(pd.DataFrame(rows).assign(model=route.name))
         if len(route.right):
-            examples[route.name] = examples_of(route.right, ledger, CARDS)
+            examples[route.name] = witnesses_of(route.right, ledger, CARDS).read()
     tables: dict[str, Any] = {name: pd.concat(frames) for name, frames in parts.items()}
     return Study(
         **tables,

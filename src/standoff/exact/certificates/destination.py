@@ -28,10 +28,14 @@ class Destination:
         return cls(path, model if isinstance(model, str | Path) else None)
 
     def file(self, index: int) -> Path:
-        return self.folder / f"{self.prefix}{index}.cert"
+        return self.folder / file_name(self.prefix, index)
 
     def onnx(self, sha256: str) -> Path:
         return self.folder / (f"{sha256}.onnx" if self.prefix else EXPORTED)
+
+
+def file_name(prefix: str, index: int) -> str:
+    return f"{prefix}{index}.cert"
 
 
 def check_certifiable(solver: str, mode: str = "exact") -> None:

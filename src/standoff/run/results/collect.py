@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,16 +13,17 @@ import pandas as pd
 import yaml
 
 from standoff.analysis.ceiling import add_floors
-from standoff.analysis.sections.gallery import CARDS, of_each_class
-from standoff.analysis.study import Examples, Study
+from standoff.analysis.sections.gallery import CARDS
+from standoff.analysis.study import Parts, Study
 from standoff.data.scale import scale_name
 from standoff.errors import StandoffError
+from standoff.run.results.attachments import StoredExamples, StoredTraces, named, witnesses_of
 from standoff.run.results.floor_results import Rows, read_floor
 from standoff.run.results.history import read_jobs
 from standoff.run.results.progress import ModelView, StageCount, floor_counts, survey
 from standoff.run.stages.tasks import ModelFile
 from standoff.run.store.ledger import Ledger
-from standoff.run.store.samples import Samples
+from standoff.run.store.records import Cell
 from standoff.run.study.plan import Card, Plan, Results, read_card
 
 if TYPE_CHECKING:
@@ -30,17 +31,24 @@ if TYPE_CHECKING:
 
 
 def collect(results: Path, *, examples: int | None = CARDS) -> Study:
-    """`examples` limits the inputs of each model that come with their witnesses."""
+    """`examples` limits the inputs of each model that come with their witnesses.
+
+    Those and the traces stay in the folder until they are asked for.
+    """
     folder = Results(results)
     config = folder.plan.config
     parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
-    gallery, measured, metrics = {}, {}, {}
+    traces: list[StoredTraces] = []
+    witnesses, measured, metrics = {}, {}, {}
     for view in survey(folder, inspect=True):
         for name, rows in _tables(view).items():
             if len(rows):
                 parts[name].append(pd.DataFrame(rows).assign(model=view.model.name))
+        for names, cells in _attack_cells(view):
+            parts["attacks"].append(named(_attack_rows(cells), names))
+            traces.append(StoredTraces(names, cells))
         if view.ledger and view.samples:
-            gallery[view.model.name] = examples_of(view.samples, view.ledger, examples)
+            witnesses[view.model.name] = witnesses_of(view.samples, view.ledger, examples)
             measured[view.model.dataset] = view.samples.x, view.samples.y
             metrics[view.model.dataset] = view.ledger.store.metric
     for row in floor_counts(folder):
@@ -48,7 +56,7 @@ def collect(results: Path, *, examples: int | None = CARDS) -> Study:
             if rows:
                 parts[name].append(pd.DataFrame(rows).assign(model=row.model))
 
-    tables: dict[str, Any] = {name: pd.concat(frames) for name, frames in parts.items()}
+    tables: dict[str, Any] = {name: _joined(parts.pop(name)) for name in list(parts)}
     floor, floor_arrays = read_floor(results, config.floor)
     shown = json.loads(json.dumps(config.model_dump(exclude_unset=True, exclude={"jobs"})))
     study = Study(
@@ -56,7 +64,8 @@ def collect(results: Path, *, examples: int | None = CARDS) -> Study:
         **tables,
         reference=_reference(folder),
         jobs=pd.DataFrame(_jobs(folder)),
-        examples=gallery,
+        traces=Parts(lambda: (each.read() for each in traces)),
+        examples=StoredExamples(witnesses),
         floor=floor,
         floor_arrays=floor_arrays,
         title=config.title,
@@ -70,6 +79,15 @@ def collect(results: Path, *, examples: int | None = CARDS) -> Study:
     if config.floor.same_inputs:
         add_floors(study, measured, metrics)
     return study
+
+
+def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """Categorical columns stay so, which they do only if all parts have the same categories."""
+    shared = {
+        name: pd.CategoricalDtype(sorted({v for each in frames for v in each[name].cat.categories}))
+        for name in frames[0].select_dtypes("category")
+    }
+    return pd.concat([frame.astype(shared) for frame in frames], ignore_index=True)
 
 
 def _scale_name(plan: Plan) -> str:
@@ -151,7 +169,7 @@ def _measurements(view: ModelView, ledger: Ledger, data: Card) -> dict[str, Any]
         ]
     if view.results.plan.config.certificates or ledger.checks:
         _add_checks(tables, ledger, dict(inputs))
-    return {**tables, **_attacks(ledger, data["pools"], inputs)}
+    return tables
 
 
 def _add_checks(tables: dict[str, Rows], ledger: Ledger, keys: dict[int, str]) -> None:
@@ -173,39 +191,23 @@ def _add_checks(tables: dict[str, Rows], ledger: Ledger, keys: dict[int, str]) -
     ]
 
 
-def _attacks(ledger: Ledger, pools: Card, inputs: list[tuple[int, str]]) -> dict[str, pd.DataFrame]:
-    attacks, traces = [], []
-    for pool, recipes in pools.items():
+def _attack_cells(view: ModelView) -> Iterator[tuple[dict[str, str], dict[int, Cell]]]:
+    """For each attack that has run, its names and its results by index."""
+    if not (view.ledger and view.data):
+        return
+    inputs = list(zip(view.data["index"], view.data["keys"], strict=True))
+    for pool, recipes in view.data["pools"].items():
         for attack, recipe in recipes.items():
-            cells = ledger.cells("attack", recipe)
-            steps = {
-                record.id: json.loads(record.attachment(record.traces))
-                for record in ledger.following("attack", recipe)
-                if record.traces
-            }
-            for index, key in inputs:
-                if cell := cells.get(key):
-                    place, record = (index, pool, attack), cell.record
-                    found = (cell.distance, cell.calls, cell.seconds)
-                    attacks.append((*place, *found, record.error))
-                    if record.traces:
-                        traces += [(*place, *step) for step in steps[record.id][cell.row]]
-    keys = ["index", "pool", "attack"]
-    return {
-        "attacks": pd.DataFrame(attacks, columns=[*keys, "distance", "calls", "seconds", "error"]),
-        "traces": pd.DataFrame(traces, columns=[*keys, "calls", "distance"]),
-    }
+            stored = view.ledger.cells("attack", recipe)
+            if cells := {index: stored[key] for index, key in inputs if key in stored}:
+                yield {"model": view.model.name, "pool": pool, "attack": attack}, cells
 
 
-def examples_of(samples: Samples, ledger: Ledger, count: int | None) -> Examples:
-    """All inputs with their witnesses, or `count` that are spread over the classes."""
-    if count is not None:
-        samples = samples[of_each_class(samples.y, count)]
-    cells = [ledger.bounds(key).witness for key in samples.keys.tolist()]
-    classes = np.array([cell.witness_class if cell else -1 for cell in cells], np.int64)
-    witnesses = samples.witnesses(cells)
-    place = (samples.low, samples.high, ledger.store.metric.scale)
-    return Examples(samples.index, samples.x, witnesses, classes, *place)
+def _attack_rows(cells: dict[int, Cell]) -> pd.DataFrame:
+    found = [(cell.distance, cell.calls, cell.seconds) for cell in cells.values()]
+    table = pd.DataFrame(np.array(found, np.float64), columns=["distance", "calls", "seconds"])
+    errors = pd.Categorical([cell.record.error for cell in cells.values()])
+    return table.assign(index=np.array(list(cells)), error=errors)
 
 
 def _reference(folder: Results) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from standoff.analysis.benchmark import MANIFEST, network_file, write_benchmark
+from standoff.analysis.benchmark import MANIFEST, network_file, write_examples, write_tables
 from standoff.analysis.study import Examples, Study
 from standoff.errors import StandoffError, StandoffWarning
 from standoff.models.saving import export_onnx
@@ -22,29 +22,36 @@ def export(source: Path, folder: Path) -> Study:
     if folder.exists() and not (folder / MANIFEST).exists() and any(folder.iterdir()):
         raise StandoffError(f"{folder} already holds other files; export to a new or empty folder")
     study = read_source(source, every_example=True)
-    study.examples = dict(study.examples)  # read once, since false witnesses are dropped in place
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.resolve().parent, prefix=".export-") as scratch:
         fresh = Path(scratch) / "new"
+        write_tables(study, fresh)
         kept = _kept_networks(source)
-        for model, examples in study.examples.items():
-            path = network_file(study, fresh, model)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if model in kept:
-                if copy := kept[model]:
-                    shutil.copyfile(copy, path)
-                else:
-                    _warn(f"{model} has no ONNX file: torch could not export it")
-                continue
-            network = load_network(source, study, model)
-            _drop_false_witnesses(model, network, examples, study.target)
-            try:
-                export_onnx(network, path, examples.x.shape[1:])
-            except StandoffError as error:
-                _warn(f"{model} has no ONNX file: {error}")
-        write_benchmark(study, fresh)
+        for model in study.examples:
+            _write_model(source, study, model, fresh, kept)
         _move_into(fresh, folder, Path(scratch))
     return study
+
+
+def _write_model(
+    source: Path, study: Study, model: str, folder: Path, kept: dict[str, Path | None]
+) -> None:
+    path = network_file(study, folder, model)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    network = None if model in kept else load_network(source, study, model)
+    examples = study.examples[model]
+    if network is None:
+        if copy := kept[model]:
+            shutil.copyfile(copy, path)
+        else:
+            _warn(f"{model} has no ONNX file: torch could not export it")
+    else:
+        _drop_false_witnesses(model, network, examples, study.target)
+        try:
+            export_onnx(network, path, examples.x.shape[1:])
+        except StandoffError as error:
+            _warn(f"{model} has no ONNX file: {error}")
+    write_examples(study, folder, model, examples)
 
 
 def _kept_networks(source: Path) -> dict[str, Path | None]:
@@ -63,7 +70,7 @@ def _drop_false_witnesses(
     model: str, network: nn.Module, examples: Examples, target: int | None
 ) -> None:
     """Release 1 kept no checksums, and slight damage leaves a witness at its distance."""
-    found = ~np.isnan(examples.witness).reshape(len(examples.x), -1).any(1)
+    found = np.array([not np.isnan(witness).any() for witness in examples.witness])
     before, after = (np.array(classify(network, x)) for x in (examples.x, examples.witness))
     false = found & (after == before if target is None else after != target)
     if false.any():

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from standoff.run.results.floor_results import floor_progress, floor_stores
 from standoff.run.store.bounds import Ruling
 from standoff.run.store.folder import CHECKING, STAGES
 from standoff.run.store.ledger import Ledger, seconds_owed
-from standoff.run.store.proofs import PROVED, certificate
+from standoff.run.store.proofs import PROVED, certificate_name
 from standoff.run.store.recipes import earlier_guard_recipes, guard_recipe, solver_recipe
 from standoff.run.store.records import Record
 from standoff.run.store.samples import Samples
@@ -186,7 +187,7 @@ class ModelView:
                 if check.result != PROVED
             ]
             proofs = ledger.certified().proofs(key)
-            unchecked = any(certificate(ledger.store, c).name not in ledger.checks for c in proofs)
+            unchecked = any(certificate_name(c) not in ledger.checks for c in proofs)
             row.errors += failures
             row.failed += bool(failures)
             row.done += not (failures or unchecked) and ledger.certified().is_tried(key)
@@ -206,10 +207,11 @@ def survey(results: Results, *, inspect: bool = False) -> Iterator[ModelView]:
     `inspect` reads every witness, to leave out those that are damaged.
     """
     cards = {name: results.data_card(name) for name in results.plan.datasets.values()}
+    load = cache(Samples.load)  # a dataset's models share one copy
     for model in results.plan.models:
         card, data, ledger, samples = results.model_card(model), cards[model.dataset], None, None
         if card and data:
-            samples = Samples.load(results.data_file(model.dataset, ".npz")) if inspect else None
+            samples = load(results.data_file(model.dataset, ".npz")) if inspect else None
             ledger = Ledger(results.store(card, data), samples=samples)
             ledger.report_damage()
         yield ModelView(results, model, card, data, ledger, samples)

@@ -14,6 +14,7 @@ import socket
 import time
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -100,15 +101,19 @@ class Journal:
             return lane
 
 
-def read_attachment(lane: Path, span: Span, part: int = 0, parts: int = 1) -> bytes:
-    """One of the equal parts of an attachment."""
+def read_attachment(lane: Path, span: Span) -> bytes:
     start, size = span
-    path = lane.with_suffix(".bin")
-    with path.open("rb") as arrays:
-        content = os.pread(arrays.fileno(), size // parts, start + part * (size // parts))
-    if len(content) != size // parts:
+    path = _arrays_beside(lane)
+    with path.open("rb", buffering=0) as arrays:
+        content = os.pread(arrays.fileno(), size, start)
+    if len(content) != size:
         raise StandoffError(f"{path} is truncated")
     return content
+
+
+@cache  # a report asks once for each sample
+def _arrays_beside(lane: Path) -> Path:
+    return lane.with_suffix(".bin")
 
 
 def _sync(file: BinaryIO) -> None:

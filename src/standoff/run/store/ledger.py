@@ -12,7 +12,14 @@ from standoff.errors import StandoffWarning
 from standoff.run.store.bounds import Bounds, Ruling, merge, nearest
 from standoff.run.store.folder import CHECKING, STAGES, Store
 from standoff.run.store.integrity import Inspector
-from standoff.run.store.proofs import PROVED, REFUSED, certificate, radius_proved, without_proofs
+from standoff.run.store.proofs import (
+    PROVED,
+    REFUSED,
+    certificate,
+    certificate_name,
+    radius_proved,
+    without_proofs,
+)
 from standoff.run.store.records import Cell, Record
 from standoff.run.store.samples import Samples
 
@@ -62,7 +69,7 @@ class Ledger:
         """Without those of work that has been forgotten."""
         records = (each for stage in _PROVING for each in self.records(stage) if each.certificates)
         cells = (Cell(each, row) for each in records for row in range(len(each.inputs)))
-        names = (certificate(self.store, cell).name for cell in cells)
+        names = (certificate_name(cell) for cell in cells)
         return {name: self.checks[name] for name in names if name in self.checks}
 
     def certified(self, onnx: str | None = None) -> "Ledger":
@@ -92,7 +99,7 @@ class Ledger:
         return [*map(Cell, self._attempts.get((key, False), ())), *self._guarded.get(key, ())]
 
     def _outcome(self, cell: Cell) -> str | None:
-        check = self.checks.get(certificate(self.store, cell).name)
+        check = self.checks.get(certificate_name(cell))
         return check.result if check else None
 
     def _unless_refused(self, record: Record) -> Record:

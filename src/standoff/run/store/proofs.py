@@ -4,7 +4,7 @@ import secrets
 from dataclasses import replace
 from pathlib import Path
 
-from standoff.exact.certificates.destination import Destination
+from standoff.exact.certificates.destination import Destination, file_name
 from standoff.run.store.folder import Store
 from standoff.run.store.records import Cell, Record
 
@@ -21,6 +21,11 @@ def destination(store: Store, record: Record, earlier: Path | None = None) -> De
 
 def certificate(store: Store, cell: Cell) -> Path:
     return destination(store, cell.record).file(cell.record.index[cell.row])
+
+
+def certificate_name(cell: Cell) -> str:
+    """Many times quicker to make than its path."""
+    return file_name(cell.record.certificates or "", cell.record.index[cell.row])
 
 
 def radius_proved(cell: Cell) -> float | None:

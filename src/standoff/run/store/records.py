@@ -82,9 +82,9 @@ class Record:
     def effort_row(self) -> dict[str, float | None]:
         return {name: (self.effort or {}).get(name) for name in COLUMNS}
 
-    def attachment(self, span: Span, part: int = 0, parts: int = 1) -> bytes:
+    def attachment(self, span: Span) -> bytes:
         assert self.lane is not None
-        return read_attachment(self.lane, span, part, parts)
+        return read_attachment(self.lane, span)
 
 
 class Cell(NamedTuple):
@@ -118,9 +118,14 @@ class Cell(NamedTuple):
         """-1 where it was not stored."""
         return self.record.witness_class[self.row] if self.record.witness_class else -1
 
+    @property
+    def witness_span(self) -> Span:
+        """Only where there is a distance."""
+        assert self.record.witnesses is not None
+        start, size = self.record.witnesses
+        size //= len(self.record.inputs)
+        return start + self.row * size, size
+
     def witness(self) -> NDArray[np.float32]:
-        """Flat, and only where there is a distance."""
-        record = self.record
-        assert record.witnesses is not None
-        content = record.attachment(record.witnesses, self.row, len(record.inputs))
-        return np.frombuffer(content, "<f4")
+        """Flat."""
+        return np.frombuffer(self.record.attachment(self.witness_span), "<f4")
