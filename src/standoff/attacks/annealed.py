@@ -21,10 +21,9 @@ _WAVE = 9  # classes surveyed together
 _SURVEY = Descent(steps=10, heat=3.5)
 # Smooth units saturate, so a first guess at the radius is far out, and long steps overshoot.
 _SMOOTH_SURVEY = Descent(steps=35, heat=0, stride=0.4)
-_TRIES = 5
 _ROUND_CALLS = 160
-_SCATTER = 0.6  # the share of a restart's first point that is noise
-_FINISH = Descent(steps=90, heat=0, stride=0.2, hold=0, momentum=0.7, gentle=True)
+_SCATTER = 0.9  # the share of a restart's first point that is noise
+_FINISH = Descent(steps=70, heat=0, stride=0.2, hold=0, momentum=0.7, gentle=True)
 _SHORT_FINISH = 30  # steps, for an input whose restarts agree
 # From this many features on, as in a photo, descending further gains more than starting again.
 _MANY_FEATURES = 30_000
@@ -36,20 +35,35 @@ _RESERVED_CALLS = 28
 
 @dataclass(frozen=True)
 class _Round:
+    tries: int
+    steps: int
     heat: float
     stride: float
     # A class gets one try fewer for each such share that it is farther than the nearest.
     price: float
-    # Whether a try starts afresh, or halfway between its last point and its class's best.
+    # Whether a try starts afresh, or halfway between a last point and its class's best.
     restarts: bool = False
+    # A class that was only surveyed counts as nearer by this share, which a try may well gain.
+    allowance: float = 0.0
+
+    def scaled(self, share: float) -> "_Round":
+        """Fewer calls mean fewer tries, and more calls mean longer ones."""
+        calls = int(share * self.calls)
+        tries = min(max(calls // self.steps, 1), self.tries)
+        return replace(self, tries=tries, steps=(calls - 1) // tries)
+
+    @property
+    def calls(self) -> int:
+        return self.tries * self.steps + 1
 
 
+# What is missed is mostly another local optimum, so the first rounds are wide and short.
 _ROUNDS = (
-    _Round(12, 1.1, 0.04, restarts=True),
-    _Round(5, 1.1, 0.02, restarts=True),
-    _Round(2.5, 0.7, 0.01),
-    _Round(1.5, 0.5, 0.01),
-    _Round(1, 0.3, 0.005),
+    _Round(9, 21, 12, 1.1, 0.07, restarts=True),
+    _Round(8, 22, 6, 1.1, 0.03, restarts=True, allowance=0.1),
+    _Round(6, 27, 3, 0.8, 0.015),
+    _Round(5, 26, 2, 0.6, 0.01),
+    _Round(3, 37, 1.2, 0.4, 0.005),
 )
 
 
@@ -117,32 +131,32 @@ def _survey(batch: Batch, spec: Annealed, calls: int) -> Tries:
 
 
 def _refine(batch: Batch, spec: Annealed, best: Tries, calls: int) -> None:
-    spare = calls - min(calls // 2, _FINISH.steps)
-    rounds = max(round(spare / _ROUND_CALLS), 1)
-    tries = min(max(spare // rounds // 30, 1), _TRIES)
-    steps = (spare // rounds - 1) // tries
-    last = None
-    for number, plan in enumerate(_schedule(rounds)):
-        picks = _most_promising(best.radii, tries, plan.price)
+    rounds = _schedule(calls - min(calls // 2, _FINISH.steps))
+    last, untried = None, torch.ones_like(best.radii)
+    for number, plan in enumerate(rounds):
+        picks = _most_promising(best.radii, plan, untried)
         start = best.picked(picks)
         if plan.restarts or last is None:
-            noise = batch.noise(number * _TRIES, tries)
+            noise = batch.noise(number * _WAVE, plan.tries)
             start.deltas.lerp_(start.radii[..., None] * noise, _SCATTER)
         else:
-            same = (start.rivals == last.rivals)[..., None]
-            start.deltas.lerp_(last.deltas, same.to(start.deltas.dtype) / 2)
-        descent = Descent(steps, spec.smoothing * plan.heat, plan.stride)
+            places = torch.arange(plan.tries, device=picks.device) % last.radii.shape[1]
+            mates = last.picked(last.radii.argsort(dim=1, stable=True)[:, places])
+            same = (start.rivals == mates.rivals)[..., None]
+            start.deltas.lerp_(mates.deltas, same.to(start.deltas.dtype) / 2)
+        descent = Descent(plan.steps, spec.smoothing * plan.heat, plan.stride, momentum=0.3)
         last = descend(batch, _smoothing(batch, number), descent, start)
         before, best = best, _improved(best, picks, last)
-        if plan.restarts and tries > 2 and spec.tolerance:
+        untried.scatter_(1, picks, 0)
+        if plan.restarts and plan.allowance and plan.tries > 2 and spec.tolerance:
             agreed = _agreed(batch, before.radii, best.radii, picks, last.radii, spec.tolerance)
             if agreed.any():
                 _finish(batch.take(agreed), Tries(*(part[agreed] for part in best)), _SHORT_FINISH)
                 if agreed.all():
                     return
-                batch = batch.take(~agreed)
+                batch, untried = batch.take(~agreed), untried[~agreed]
                 best, last = (Tries(*(part[~agreed] for part in each)) for each in (best, last))
-    _finish(batch, best, calls - rounds * (tries * steps + 1))
+    _finish(batch, best, calls - sum(plan.calls for plan in rounds))
 
 
 def _converge(batch: Batch, spec: Annealed, best: Tries, calls: int) -> None:
@@ -164,18 +178,23 @@ def _converge(batch: Batch, spec: Annealed, best: Tries, calls: int) -> None:
         batch, best = batch.take(~done), Tries(*(part[~done] for part in found))
 
 
-def _schedule(rounds: int) -> list[_Round]:
+def _schedule(calls: int) -> list[_Round]:
     """A small budget gets a few of the rounds, and a large one gets each several times."""
-    if rounds < len(_ROUNDS):
-        return [_ROUNDS[at] for at in sorted((1, 3, 0, 2)[:rounds])]
-    return [_ROUNDS[number * len(_ROUNDS) // rounds] for number in range(rounds)]
+    count = max(round(calls / _ROUND_CALLS), 1)
+    if count < len(_ROUNDS):
+        rounds = [_ROUNDS[at] for at in sorted((1, 3, 0, 2)[:count])]
+    else:
+        rounds = [_ROUNDS[number * len(_ROUNDS) // count] for number in range(count)]
+    share = calls / sum(plan.calls for plan in rounds)
+    return [plan.scaled(share) for plan in rounds]
 
 
-def _most_promising(radii: Tensor, tries: int, price: float) -> Tensor:
-    """For each input, `tries` of its classes; a clear favourite comes several times."""
-    repeats = torch.arange(tries, device=radii.device, dtype=radii.dtype)
-    prices = radii[..., None] * (1 + price * repeats)
-    return prices.flatten(1).argsort(dim=1, stable=True)[:, :tries] // tries
+def _most_promising(radii: Tensor, plan: _Round, untried: Tensor) -> Tensor:
+    """For each input, a class for each try; a clear favourite comes several times."""
+    repeats = torch.arange(plan.tries, device=radii.device, dtype=radii.dtype)
+    prices = radii[..., None] * (1 + plan.price * repeats)
+    prices[..., 0] *= 1 - plan.allowance * untried
+    return prices.flatten(1).argsort(dim=1, stable=True)[:, : plan.tries] // plan.tries
 
 
 def _improved(best: Tries, picks: Tensor, found: Tries) -> Tries:
