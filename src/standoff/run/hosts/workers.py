@@ -1,5 +1,6 @@
 """Where work runs: in this process, or in others that can be killed and replaced."""
 
+import errno
 import logging
 import multiprocessing.connection
 import os
@@ -32,7 +33,7 @@ _SECONDS_BETWEEN_RAY_PULSES = 1.0
 
 # Loads what a worker keeps between tasks, and returns the function that does one.
 Build = Callable[[], Callable[[Any], Any]]
-Trouble = Literal["error", "memory", "unavailable", "lost", "interrupted"]
+Trouble = Literal["error", "memory", "unavailable", "lost", "interrupted", "full"]
 Result = TypeVar("Result")
 
 
@@ -83,6 +84,8 @@ class Host:
 def _diagnose(error: Exception) -> Reply:
     if isinstance(error, SolverUnavailableError):
         return Reply(trouble="unavailable", cause=str(error))
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Reply(trouble="full", cause=str(error))
     if isinstance(error, StandoffError | OSError):
         return Reply(trouble="error", cause=str(error))
     cause = f"{type(error).__name__}: {error}".splitlines()[0]

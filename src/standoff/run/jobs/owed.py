@@ -16,6 +16,7 @@ from standoff.run.stages.tasks import ModelFile, Samples
 from standoff.run.store.files import absolute_spec, digest
 from standoff.run.store.folder import Store
 from standoff.run.store.ledger import Ledger
+from standoff.run.store.seals import is_damaged
 from standoff.run.study.contents import content_key, data_files
 from standoff.run.study.plan import (
     Card,
@@ -69,6 +70,10 @@ def _chosen(plan: Plan, results: Results, dataset: str) -> tuple[Card, Samples] 
 
 def _is_current(results: Results, model: PlannedModel, card: Card) -> bool:
     if not (model.spec or results.model_file(model, ".safetensors").exists()):
+        return False
+    if "saved" in card and (
+        is_damaged(saved := results.folder / card["saved"]) or not saved.exists()
+    ):
         return False
     named = [path and absolute_spec(path) for path in (model.spec, model.weights)]
     moved = named != [card.get("spec"), card.get("weights")]

@@ -1,17 +1,19 @@
 """The checking stage: each stored certificate is checked once, against the bound it stands for."""
 
 import functools
+import hashlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from standoff.errors import StandoffError
+from standoff.exact.certificates.destination import Destination
 from standoff.question.question import Question
 from standoff.run.hosts.workers import Build
-from standoff.run.stages.tasks import Finding, Samples, Task
+from standoff.run.stages.tasks import Finding, ModelFile, Samples, Task
 from standoff.run.store import proofs
 from standoff.run.store.folder import CHECKING
 from standoff.run.store.ledger import Ledger
@@ -20,6 +22,7 @@ from standoff.run.store.records import Record
 
 @dataclass(frozen=True)
 class CheckingStage:
+    model: ModelFile
     question: Question
     name: str = CHECKING
 
@@ -51,18 +54,39 @@ def _load(stage: CheckingStage) -> Callable[[Task], Finding]:
 
     from standoff.exact.certificates.api import checked
 
-    read = functools.lru_cache(1)(Path.read_bytes)
+    networks: dict[str | None, bytes] = {}
 
     def run(task: Task) -> Finding:
         asked, place, began = task.asked, task.destination, time.monotonic()
         assert place
+        if asked.onnx not in networks:
+            networks[asked.onnx] = _network(stage, place, str(asked.onnx))
         with threadpool_limits(1):
-            result = checked(read(place.onnx(str(asked.onnx))), place.folder / str(asked.checks))
+            result = checked(networks[asked.onnx], place.folder / str(asked.checks))
         why = _mismatch(result.claim, task, stage.question) if result.claim else result.message
         outcome = proofs.REFUSED if why else proofs.PROVED
         return Finding(Record(result=outcome, reason=why, seconds=time.monotonic() - began))
 
     return run
+
+
+def _network(stage: CheckingStage, place: Destination, sha256: str) -> bytes:
+    """The file that certificates are about. A damaged one would have them all refused."""
+    path = place.onnx(sha256)
+
+    def is_whole() -> bool:
+        return path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() == sha256
+
+    if not is_whole():
+        from standoff.exact.certificates.certifier import Certifier
+        from standoff.models.lowering import to_graph
+
+        model, shape, domain = stage.model.load(), stage.model.shape, stage.question.domain
+        graph = to_graph(model, shape, domain=domain)
+        Certifier(model, shape, graph, domain, stage.model.spec).keep(place)
+    if not is_whole():
+        raise StandoffError(f"{path} is damaged: `standoff forget --solver native` proves anew")
+    return path.read_bytes()
 
 
 def _mismatch(claim: dict[str, Any], task: Task, question: Question) -> str | None:

@@ -222,6 +222,8 @@ class _Dispatcher:
         if reply.trouble == "interrupted":
             self._keep(task, reply)
             raise KeyboardInterrupt
+        if reply.trouble == "full":  # no input is to blame, though the journal may still have room
+            raise StandoffError(reply.cause)
         if reply.trouble == "unavailable":
             self._back_off(worker, task, reply.cause)
         elif task is None and reply.trouble == "lost" and worker.ready:

@@ -1,14 +1,16 @@
-"""Whether the witnesses and traces beside a record are still what was stored."""
+"""Whether the witnesses, traces and certificates of a record are still what was stored."""
 
 import json
 import math
+import zipfile
 import zlib
 from pathlib import Path
 
 import numpy as np
 
-from standoff.question.metric import Metric
-from standoff.run.store.records import Record
+from standoff.run.store.folder import Store
+from standoff.run.store.proofs import certificate
+from standoff.run.store.records import Cell, Record
 from standoff.run.store.samples import Samples
 
 _FLOAT32_ROUNDING = 1e-5
@@ -17,8 +19,8 @@ _FLOAT32_ROUNDING = 1e-5
 class Inspector:
     """Reads the attachments that concern `samples`. Of others it sees only if they were cut off."""
 
-    def __init__(self, samples: Samples | None, metric: Metric) -> None:
-        self._samples, self._metric = samples, metric
+    def __init__(self, samples: Samples | None, store: Store) -> None:
+        self._samples, self._store, self._metric = samples, store, store.metric
         self._rows = {key: row for row, key in enumerate(samples.keys.tolist())} if samples else {}
         self._sizes: dict[Path | None, int] = {}
 
@@ -29,6 +31,9 @@ class Inspector:
                 return False
         if not self._rows or self._rows.keys().isdisjoint(record.inputs):
             return True
+        cells = (Cell(record, row) for row in range(len(record.inputs)))
+        if record.certificates and any(_is_garbled(certificate(self._store, c)) for c in cells):
+            return False
         if record.checksums is None:
             return self._is_plausible(record)
         return all(
@@ -64,4 +69,17 @@ class Inspector:
             change = point.astype(np.float64) - samples.x[self._rows[key]].ravel()
             if not math.isclose(self._metric.measure(change), distance, rel_tol=_FLOAT32_ROUNDING):
                 return False
+        return True
+
+
+def _is_garbled(certificate: Path) -> bool:
+    """By the archive's own checksums, so that a bad disk is not taken for a false proof."""
+    try:
+        with zipfile.ZipFile(certificate) as archive:
+            return len(archive.namelist()) != 2 or archive.testzip() is not None
+    except FileNotFoundError:  # not every result has one
+        return False
+    except PermissionError:
+        raise
+    except Exception:  # a broken archive fails in a dozen ways
         return True

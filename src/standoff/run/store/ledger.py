@@ -43,7 +43,7 @@ class Ledger:
         samples: Samples | None = None,
     ) -> None:
         self.store, self._memory_mb, self._retry = store, memory_mb, retry
-        self._inspector = Inspector(samples, store.metric)
+        self._inspector = Inspector(samples, store)
         self._records: dict[str, list[Record]] = {}
         self._damaged: dict[str, list[str]] = {}
         self._certified: dict[str | None, Ledger] = {}

@@ -49,7 +49,7 @@ class PlannedStage:
             size = most or task_size(samples.shape, gpu=gpu)
             return AttackStage(file, question, pools, size, seed, gpu, capacity=most)
         if self.rule == CHECKING:
-            return CheckingStage(question)
+            return CheckingStage(file, question)
         search = (self.time_limit, self.solver or "native", self.schedule)
         if self.rule == "guard":
             asked = (list(self.epsilons), self.mode, pools[0])

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from standoff.errors import StandoffError
+from standoff.errors import StandoffError, warn
 from standoff.models.architectures import build
 from standoff.models.files import read_header
 from standoff.models.fingerprint import model_fingerprint
@@ -17,6 +17,7 @@ from standoff.models.loading import call_factory, load_model
 from standoff.models.masking import MaskedNetwork
 from standoff.models.saving import save_model
 from standoff.run.store.files import absolute_spec, digest, digest_bytes
+from standoff.run.store.seals import is_damaged, seal, unseal
 from standoff.run.study.own_training import train_with
 from standoff.run.study.plan import Card, Plan, PlannedModel, slug
 from standoff.training.loop import TrainingResult, train
@@ -55,15 +56,17 @@ class Trainee:
         # This covers settings, such as dropout's, that show only in training.
         layers = weights_fingerprint(network)
         if not self._model.factory:
-            return named(layers)
+            return _unless_damaged(named(layers))
         path, factory = named([layers, model_fingerprint(network, data.shape)]), self._model.factory
         for suffix in (".safetensors", ".checkpoint"):
             with suppress(FileNotFoundError):  # release 1 went by the layers alone
                 named(layers).with_suffix(suffix).rename(path.with_suffix(suffix))
-        if path.exists() and (header := read_header(path))["factory"] != absolute_spec(factory):
+        if _unless_damaged(path).exists() and (header := read_header(path))[
+            "factory"
+        ] != absolute_spec(factory):
             moved = load_model(factory, path)
             vars(moved)["input_shape"] = header["input_shape"]
-            save_model(moved, path, header["description"], factory=absolute_spec(factory))
+            _save_sealed(moved, path, header["description"], factory)
         return path
 
     def train(self, **options: Any) -> TrainingResult:
@@ -82,11 +85,26 @@ class Trainee:
             else:
                 network = fitted.model
             vars(network)["input_shape"] = fitted.model_shape
-        factory = self._model.factory
-        save_model(network, path, description, factory=factory and absolute_spec(factory))
+        _save_sealed(network, path, description, self._model.factory)
 
     def untrained(self) -> torch.nn.Module:
         model, shape = self._model, self.data.shape
         if model.factory:
             return fit_to_data(call_factory(model.factory), shape)
         return build(model.dataset, model.architecture, input_shape=shape, classes=self._classes)
+
+
+def _save_sealed(
+    network: torch.nn.Module, path: Path, description: Card, factory: str | None
+) -> None:
+    unseal(path)
+    save_model(network, path, description, factory=factory and absolute_spec(factory))
+    seal(path)
+
+
+def _unless_damaged(path: Path) -> Path:
+    """The path, from which a damaged file has been moved aside."""
+    if is_damaged(path):
+        warn(f"{path} is damaged: the network is trained again")
+        path.replace(path.with_suffix(".damaged"))
+    return path
