@@ -3,7 +3,7 @@ CORES ?= all
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo install test test-slurm test-wheel lint reference
+.PHONY: demo install test test-slurm test-faults test-wheel lint reference
 
 demo: $(INSTALLED)
 	$(BIN)/snakemake --cores $(CORES)
@@ -17,6 +17,9 @@ test: $(INSTALLED)
 
 test-slurm: $(INSTALLED)
 	$(BIN)/pytest -m slurm
+
+test-faults: $(INSTALLED)
+	$(BIN)/python -m benchmarks.faults "$$(mktemp -d)" few --samples 20
 
 test-wheel:
 	.ci/try-wheel

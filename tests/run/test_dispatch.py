@@ -4,6 +4,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,6 +44,16 @@ def test_an_exception_fails_one_input_of_its_batch(tmp_path):
         work(stage, store, make_samples(8), Terms())
     work(stage, store, make_samples(8), Terms(unattended=True))
     assert outcomes(store) == [*clean(7), (7, "ValueError: a bad input")]
+
+
+def test_a_full_disk_is_blamed_on_no_input(tmp_path):
+    class Writing(ToyStage):
+        def build(self):
+            return lambda: lambda task: Path("/dev/full").write_text("proof")
+
+    with pytest.raises(StandoffError, match="No space left"):
+        work(Writing(tmp_path / "diary"), Store(tmp_path), make_samples(2), Terms(unattended=True))
+    assert outcomes(Store(tmp_path)) == []
 
 
 def test_a_refused_licence_backs_off_and_leaves_the_input_waiting(tmp_path):

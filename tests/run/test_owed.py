@@ -195,6 +195,35 @@ def test_a_damaged_card_or_sample_file_is_made_again(damaged):
     run(pools=[])
 
 
+def flip_a_bit(path, at):
+    content = bytearray(path.read_bytes())
+    content[at] ^= 1
+    path.write_bytes(content)
+
+
+def test_a_trained_network_with_a_flipped_bit_is_trained_again(caplog):
+    grid = {"architectures": ["nets.py:small"], "trainings": ["standard"]}
+    study = {"grid": grid, "models": {}, "training": {"epochs": 1}, "pools": []}
+    run(**study)
+    (path,) = Path("results/training").glob("*.safetensors")
+    weights = safetensors.torch.load(path.read_bytes())
+    flip_a_bit(path, -1)
+    run(**study)
+    assert "trained again" in caplog.text
+    torch.testing.assert_close(safetensors.torch.load_file(path), weights)
+
+
+@pytest.mark.filterwarnings("ignore:.*damaged entries")
+def test_a_garbled_certificate_and_its_network_are_made_again():
+    study = {"exact": {"time_limits": [60]}, "certificates": True, "pools": [], "samples": 2}
+    run(**study)
+    for pattern in ("*.cert", "*.onnx"):
+        path = min(Path("results").glob(f"store/*/certificates/{pattern}"))
+        flip_a_bit(path, path.stat().st_size // 3)
+    assert any("exact" in output for output in owed(**study))
+    assert list(run(**study).brackets["checked"]) == [1, 1]
+
+
 @pytest.mark.parametrize(("seconds", "status"), [(1e-9, "open"), (60, "closed")])
 def test_a_new_version_of_a_solver_is_owed_the_open_inputs_alone(monkeypatch, seconds, status):
     study = {"exact": {"solver": "highs", "time_limits": [seconds]}, "pools": [], "samples": 2}

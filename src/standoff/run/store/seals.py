@@ -20,11 +20,10 @@ def is_damaged(path: Path) -> bool:
     """False if it is absent, or if it has no seal that can be read."""
     try:
         sealed = _seal_of(path).read_text(errors="replace")
-        return bool(re.fullmatch("[0-9a-f]{20}", sealed)) and sealed != digest_bytes(
-            path.read_bytes()
-        )
+        found = digest_bytes(path.read_bytes())
     except FileNotFoundError:
         return False
+    return bool(re.fullmatch("[0-9a-f]{20}", sealed)) and sealed != found
 
 
 def _seal_of(path: Path) -> Path:

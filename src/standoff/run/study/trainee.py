@@ -61,9 +61,8 @@ class Trainee:
         for suffix in (".safetensors", ".checkpoint"):
             with suppress(FileNotFoundError):  # release 1 went by the layers alone
                 named(layers).with_suffix(suffix).rename(path.with_suffix(suffix))
-        if _unless_damaged(path).exists() and (header := read_header(path))[
-            "factory"
-        ] != absolute_spec(factory):
+        _unless_damaged(path)
+        if path.exists() and (header := read_header(path))["factory"] != absolute_spec(factory):
             moved = load_model(factory, path)
             vars(moved)["input_shape"] = header["input_shape"]
             _save_sealed(moved, path, header["description"], factory)
