@@ -108,6 +108,7 @@ def test_an_export_can_be_used_without_standoff(exported):
         assert (logits.argmax(1) == prediction).all()
 
 
+@pytest.mark.usefixtures("_undrawn")
 def test_tables_reads_an_export(exported, tmp_path):
     assert "overstates the distance by 50.00%" in standoff("tables", exported, "-o", tmp_path)
     np.testing.assert_allclose(pd.read_csv(tmp_path / "pool_accuracy.csv")["excess"], 0.5)

@@ -3,9 +3,9 @@
 import itertools
 import math
 
+import highspy
 import numpy as np
 import torch
-from scipy.optimize import linprog
 from torch import nn
 
 
@@ -42,6 +42,14 @@ def random_input(seed, features):
     return np.random.default_rng([seed, 1]).random(features).astype(np.float32)
 
 
+def quiet_highs():
+    highs = highspy.Highs()
+    options = {"output_flag": False, "presolve": "off", "threads": 1}
+    for name, value in (options | {"primal_feasibility_tolerance": 1e-10}).items():
+        highs.setOptionValue(name, value)
+    return highs
+
+
 def enumerated_distance(model, x, target=None, low=0.0, high=1.0):
     """The L∞ distance by one LP for each ReLU pattern and rival class; inf if there is none."""
     layers = [
@@ -52,22 +60,26 @@ def enumerated_distance(model, x, target=None, low=0.0, high=1.0):
     prediction = int(model(torch.as_tensor(x)[None]).argmax())
     x = np.asarray(x, np.float64)
     size = len(x)
-    # Over (input, radius): |input - x| <= radius.
-    box = np.block([[np.eye(size), -np.ones((size, 1))], [-np.eye(size), -np.ones((size, 1))]])
+    # One programme for all, since setting one up takes longer than solving it.
+    highs = quiet_highs()
+    radius = highs.addVariable(0, math.inf, obj=1)
+    for centre in x.tolist():
+        value = highs.addVariable(low, high)
+        highs.addConstrs(value - radius <= centre, value + radius >= centre)
 
     def nearest(rows):
         """The least radius at which every affine row, its constant last, is at most 0."""
         rows = np.reshape(rows, (-1, size + 1))
         lengths = np.abs(rows).sum(1, keepdims=True)
-        rows = rows / np.where(lengths > 0, lengths, 1)
-        result = linprog(
-            np.r_[np.zeros(size), 1],
-            np.vstack([box, np.c_[rows[:, :-1], np.zeros(len(rows))]]),
-            np.r_[x, -x, -rows[:, -1]],
-            bounds=[(low, high)] * size + [(0, None)],
-            options={"primal_feasibility_tolerance": 1e-10},
-        )
-        return result.fun if result.status == 0 else math.inf
+        rows, count = rows / np.where(lengths > 0, lengths, 1), len(rows)
+        starts, columns = size * np.arange(count), np.tile(1 + np.arange(size), count)
+        limits = np.full(count, -math.inf), -rows[:, -1]
+        highs.addRows(count, *limits, len(columns), starts, columns, rows[:, :-1].ravel())
+        highs.run()
+        status, least = highs.getModelStatus().name, highs.getObjectiveValue()
+        highs.deleteRows(count, 2 * size + np.arange(count))
+        highs.clearSolver()
+        return {"kOptimal": least, "kInfeasible": math.inf}[status]
 
     def search(depth, values, rows, best):
         weight, bias = layers[depth]

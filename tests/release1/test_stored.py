@@ -132,6 +132,7 @@ def test_status_keeps_its_fields_and_counts():
             assert rows[row["stage"], row["model"]].items() >= row.items()
 
 
+@pytest.mark.usefixtures("_undrawn")
 def test_a_results_folder_gives_the_same_tables():
     command("tables results -o tables")
     assert_tables_hold(Path("tables"))
@@ -147,6 +148,7 @@ def test_a_results_folder_gives_the_same_export():
         assert again.exists()
 
 
+@pytest.mark.usefixtures("_undrawn")
 def test_an_export_is_read_and_scored_against():
     command("tables export -o tables")
     for name in ("models.csv", "tightness.csv", "pool_accuracy.csv"):

@@ -13,9 +13,10 @@ from standoff.exact.problem import Bracket, Problem
 from standoff.models.lowering import to_graph
 from standoff.question.metric import Metric
 from standoff.question.question import Question
-from tests.exact.helpers import network, random_input, random_layers
+from tests.exact.helpers import network, quiet_highs, random_input, random_layers
 
 WIDTHS = {"shallow": (6, 8, 3), "patches": (7, 9, 2), "deep": (4, 4, 3, 3, 3)}
+_HIGHS = quiet_highs()
 
 
 def _least_l2(rows, sides):
@@ -27,7 +28,7 @@ def _least_l2(rows, sides):
 
 
 def _least_l1(rows, sides):
-    highs, rows = _highs(), np.hstack([rows, -rows])
+    highs, rows = _HIGHS, np.hstack([rows, -rows])
     (height, width), free = rows.shape, np.full(rows.size, np.inf)
     highs.clearModel()
     highs.addVars(width, np.zeros(width), free)
@@ -37,15 +38,6 @@ def _least_l1(rows, sides):
     highs.run()
     solved = highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
     return highs.getObjectiveValue() if solved else math.inf
-
-
-@cache
-def _highs():
-    highs = highspy.Highs()
-    options = {"output_flag": False, "presolve": "off", "threads": 1}
-    for name, value in (options | {"primal_feasibility_tolerance": 1e-10}).items():
-        highs.setOptionValue(name, value)
-    return highs
 
 
 def enumerated_distance(model, x, norm, target=None, scale=1.0):
