@@ -1,4 +1,4 @@
-"""`snakemake --profile slurm` on a real Slurm of two nodes, in a network namespace of its own."""
+"""`snakemake --profile slurm` on a real Slurm of two nodes, as an ordinary user."""
 
 import json
 import os
@@ -10,6 +10,7 @@ from collections import Counter
 
 import pytest
 import yaml
+from numba.core.caching import UserWideCacheLocator
 
 from standoff.run.results.collect import collect
 from standoff.run.results.history import read_jobs
@@ -26,7 +27,7 @@ from tests.run.helpers import (
 
 pytestmark = [pytest.mark.slurm, pytest.mark.timeout(1500)]
 
-RUN = [*SNAKEMAKE, "--profile", "slurm"]
+RUN = ["inside", *SNAKEMAKE, "--profile", "slurm"]
 STUDY = {
     "datasets": {"table": {"source": "table.npz", "domain": [-3, 3]}},
     "models": {"linear": "linear.onnx"},
@@ -43,8 +44,9 @@ def attack(model, x, *args, seconds, **options):
 
 
 class Checkout:
-    def __init__(self, folder, environment, *, seconds, site=None, **study):
-        self.folder, self.environment = folder, environment
+    def __init__(self, cluster, login, *, seconds, site=None, **study):
+        folder, self.environment = login
+        self.cluster, self.folder = cluster, folder
         shutil.copy(ROOT / "Snakefile", folder)
         for name in ("workflow", "profiles"):
             shutil.copytree(ROOT / name, folder / name)
@@ -59,7 +61,7 @@ class Checkout:
         write_config(folder, **STUDY | study)
 
     def call(self, *command):
-        return call(command, self.folder, env=self.environment)
+        return call(["inside", *command], self.folder, env=self.environment)
 
     def start(self, *options):
         with (self.folder / "snakemake.log").open("a") as log:
@@ -78,7 +80,7 @@ class Checkout:
             # Slurm holds a requeued job back for two minutes, which a test can do without.
             for line in self.call("squeue", "-h", "-o", "%i %r").splitlines():
                 if line.endswith("BeginTime"):
-                    self.call("scontrol", "update", f"JobId={line.split()[0]}", "StartTime=now")
+                    self.cluster.administer(f"scontrol update Job={line.split()[0]} StartTime=now")
             time.sleep(1)
         assert run.returncode == 0, (self.folder / "snakemake.log").read_text()[-6000:]
 
@@ -93,9 +95,20 @@ class Checkout:
         return [job for job in read_jobs(self.folder / "results", None) if job.stage == stage]
 
 
-def test_a_study_survives_scancel_and_the_death_of_snakemake(cluster, tmp_path):
+@pytest.fixture
+def login(cluster):
+    """The user cannot write beside the source, and would spend minutes on compiling it again."""
+    with cluster.login() as (home, environment):
+        for compiled in {path.parent for path in (ROOT / "src").rglob("*.nbi")}:
+            name = UserWideCacheLocator.get_suitable_cache_subpath(compiled)
+            shutil.copytree(compiled, home / "numba" / name)
+            shutil.chown(home / "numba" / name, home.owner())
+        yield home, environment | {"XDG_CACHE_HOME": str(home)}
+
+
+def test_a_study_survives_scancel_and_the_death_of_snakemake(cluster, login):
     study = {"samples": 12, "exact": {"time_limits": [5]}, "jobs": {"batch_size": 1}}
-    checkout = Checkout(tmp_path, cluster, seconds=4, **study)
+    checkout = Checkout(cluster, login, seconds=4, **study)
     run = checkout.start()
     checkout.wait_for(run, lambda: checkout.stored("attack"))
     number, name = checkout.call("squeue", "-h", "-n", "attack:linear:0-12", "-o", "%i %j").split()
@@ -113,20 +126,20 @@ def test_a_study_survives_scancel_and_the_death_of_snakemake(cluster, tmp_path):
     checkout.finish(checkout.start())
     assert checkout.stored("attack") == checkout.stored("exact")
     assert list(checkout.stored("exact").values()) == [1] * 12
-    study = collect(tmp_path / "results")
+    study = collect(checkout.folder / "results")
     expected = linear_distances(checkout.x[study.brackets["index"]])
     assert study.brackets["upper"].to_numpy() == pytest.approx(expected, abs=1e-5)
     (exact,) = study.jobs.query("stage == 'exact'").itertuples()
     assert (exact.cores, exact.asked_seconds) == (min(2, len(os.sched_getaffinity(0))), 240 * 60)
     assert 0 < exact.used_mb < exact.asked_mb
-    assert (tmp_path / "results" / "report.html").is_file()
+    assert (checkout.folder / "results" / "report.html").stat().st_uid > 0
 
 
-def test_gpu_work_goes_on_in_new_jobs_without_spending_a_retry(cluster, tmp_path):
+def test_gpu_work_goes_on_in_new_jobs_without_spending_a_retry(cluster, login):
     """Without Ray, whose start would take much of a one-minute job on a busy machine."""
     site = {"gpus": 1, "gpu_partition": "gpu", "require_cuda": False, "max_gpu_minutes": 1}
     study = {"samples": 12, "exact": "off", "jobs": {"batch_size": 1, "ray": "off"}}
-    checkout = Checkout(tmp_path, cluster, seconds=4, site=site, **study)
+    checkout = Checkout(cluster, login, seconds=4, site=site, **study)
     checkout.finish(checkout.start("--retries", "0"))
     jobs = checkout.jobs("attack")
     assert [job.state for job in jobs] == ["continued"] * (len(jobs) - 1) + ["done"]

@@ -1,4 +1,4 @@
-"""What Slurm may do to a job, on a real Slurm. A rule that only waits stands in for a study."""
+"""What a real Slurm may do to an ordinary user's job. A rule that waits stands in for a study."""
 
 import hashlib
 import inspect
@@ -7,9 +7,8 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import time
-from pathlib import Path
+from contextlib import contextmanager
 
 import pytest
 
@@ -47,15 +46,12 @@ class Run:
         command = [*SNAKEMAKE, "--profile", "slurm", "--configfile", "config.yaml", *options]
         with (folder / "log").open("w") as log:
             self.process = subprocess.Popen(
-                command, cwd=folder, env=environment, stdout=log, stderr=log
+                ["inside", *command], cwd=folder, env=environment, stdout=log, stderr=log
             )
 
     @property
     def log(self):
         return (self.folder / "log").read_text()
-
-    def call(self, command):
-        return call(command.split(), self.folder, env=self.environment)
 
     def wait_for(self, condition):
         while not condition():
@@ -76,56 +72,71 @@ class Run:
         assert self.process.wait() == 0, self.log
 
     def status(self):
-        return json.loads(call([*STANDOFF, "status", "--json"], self.folder, env=self.environment))
+        command = ["inside", *STANDOFF, "status", "--json"]
+        return json.loads(call(command, self.folder, env=self.environment))
+
+
+class User:
+    def __init__(self, home, environment):
+        self.home, self.environment, self.runs = home, environment, []
+
+    def launch(self, *options, environment=None, **jobs):
+        self.runs.append(Run(self.home, self.environment | (environment or {}), *options, **jobs))
+        return self.runs[-1]
+
+    def call(self, *command):
+        return call(command, self.home, env=self.environment).strip()
+
+
+@contextmanager
+def logged_in(cluster):
+    with cluster.login() as login:
+        user = User(*login)
+        yield user
+        for run in user.runs:
+            run.process.kill()
+            run.process.wait()
+        user.call("scancel", "--me")
 
 
 @pytest.fixture
-def launch(cluster, tmp_path):
-    runs = []
-
-    def launch(*options, environment=None, **jobs):
-        runs.append(Run(tmp_path, cluster | (environment or {}), *options, **jobs))
-        return runs[-1]
-
-    yield launch
-    for run in runs:
-        run.process.kill()
-        run.process.wait()
-    call(["scancel", "--me"], tmp_path, env=cluster)
+def user(cluster):
+    with logged_in(cluster) as user:
+        yield user
 
 
 @on_slurm
-def test_a_preempted_job_goes_on_without_spending_a_retry(launch, cluster):
-    hiding = {"SQUEUE_PARTITION": "cpu", "SQUEUE_NAMES": "other", "LOGNAME": "nobody"}
-    run = launch("--retries", "0", environment=hiding, partition="spare", account="lab")
+def test_a_job_in_a_hidden_partition_is_preempted_and_spends_no_retry(user, cluster):
+    hiding = {"SQUEUE_PARTITION": "cpu", "SQUEUE_NAMES": "other", "LOGNAME": "root"}
+    run = user.launch("--retries", "0", environment=hiding, partition="spare", account="lab")
     first, memory, node = run.start(1)
-    run.call(f"sbatch --exclusive --nodelist={node} --output=/dev/null --wrap=true")
+    assert not user.call("squeue", "-h")
+    cluster.administer(f"sbatch --exclusive --nodelist={node} --output=/dev/null --wrap=true")
     second, memory_again, _ = run.start(2)
-    assert call(["squeue", "-h", "-tall", f"-j{first}", "-o%T"], ROOT, env=cluster) == "PREEMPTED\n"
+    assert cluster.administer(f"squeue -h -tall -j{first} -o%T,%u") == "PREEMPTED,nobody\n"
     assert memory_again == memory
 
-    run.call(f"scontrol suspend {second}")
+    cluster.administer(f"scontrol suspend {second}")
     status = run.status()
     assert [(job["name"], job["state"]) for job in status["slurm"]] == [("wait", "SUSPENDED")]
     assert not status["failures"]
-    run.call(f"scontrol resume {second}")
+    cluster.administer(f"scontrol resume {second}")
     run.finish()
 
 
 @on_slurm
-def test_a_job_outlives_its_node_and_the_controller(launch, cluster):
-    run = launch()
+def test_a_job_outlives_its_node_and_the_controller(user, cluster):
+    run = user.launch()
     number, _, node = run.start(1)
-    run.call(f"scontrol update JobId={number} Requeue=0")
-    run.call(f"scontrol update NodeName={node} State=DOWN Reason=test")
+    cluster.administer(f"scontrol update JobId={number} Requeue=0")
+    cluster.administer(f"scontrol update NodeName={node} State=DOWN Reason=test")
     try:
         assert run.start(2)[2] != node
     finally:
-        run.call(f"scontrol update NodeName={node} State=RESUME")
+        cluster.administer(f"scontrol update NodeName={node} State=RESUME")
     assert "ended as NODE_FAIL" in run.log
 
-    pids = Path(cluster["SLURM_CONF"]).parents[1] / "pids"
-    controller = int((pids / "slurmctld").read_text().split()[0])
+    controller = int((cluster.folder / "pids" / "slurmctld").read_text().split()[0])
     os.kill(controller, signal.SIGSTOP)
     try:
         assert run.status()["slurm"] is None
@@ -137,15 +148,15 @@ def test_a_job_outlives_its_node_and_the_controller(launch, cluster):
 
 
 @on_slurm
-def test_a_job_that_slurm_has_forgotten_is_judged_by_its_output(launch, cluster, tmp_path):
+def test_a_job_that_slurm_has_forgotten_is_judged_by_its_output(user):
     """This `squeue` lists no job that has ended, as if MinJobAge were 0."""
-    forgetful = tmp_path / "bin" / "squeue"
+    forgetful = user.home / "bin" / "squeue"
     forgetful.parent.mkdir()
-    real = shutil.which("squeue", path=cluster["PATH"])
+    real = shutil.which("squeue", path=user.environment["PATH"])
     forgetful.write_text(f'#!/bin/sh\nexec {real} "$@" --states=PD,R,CG\n')
     forgetful.chmod(0o755)
-    run = launch(environment={"PATH": f"{forgetful.parent}:{cluster['PATH']}"})
-    run.call(f"scancel {run.start(1)[0]}")
+    run = user.launch(environment={"PATH": f"{forgetful.parent}:{user.environment['PATH']}"})
+    user.call("scancel", run.start(1)[0])
     run.start(2)
     assert "left the queue unfinished" in run.log
     run.finish()
@@ -161,8 +172,8 @@ def test_a_job_that_slurm_has_forgotten_is_judged_by_its_output(launch, cluster,
         ({"partition": "spare", "minutes": 600}, "cannot start (PartitionTimeLimit)"),
     ],
 )
-def test_what_slurm_will_never_run_stops_at_once_and_status_says_why(launch, jobs, cause):
-    run = launch(**jobs)
+def test_what_slurm_will_never_run_stops_at_once_and_status_says_why(user, jobs, cause):
+    run = user.launch(**jobs)
     assert run.process.wait()
     assert "Trying to restart" not in run.log
     status = run.status()
@@ -173,26 +184,30 @@ def test_what_slurm_will_never_run_stops_at_once_and_status_says_why(launch, job
 
 @on_slurm
 @pytest.mark.parametrize("asked", [{"gpu_type": "a100-80gb"}, {"gres": "gpu:a100-80gb:2"}])
-def test_a_jobs_gpus_are_on_one_node(launch, cluster, asked):
+def test_a_jobs_gpus_are_on_one_node(user, asked):
     """One GPU is free on each of two nodes, until the job has been seen to wait."""
     hold = ["sbatch", "--parsable", "--gpus=1", "--output=/dev/null", "--wrap=sleep 600", "-w"]
-    others = [call([*hold, node], ROOT, env=cluster).strip() for node in ("n1", "n2")]
-    run = launch(gpus=2, constraint="roomy", **asked)
-    run.wait_for(lambda: "(Resources)" in run.call("squeue -h -n wait -o %R"))
-    run.call(f"scancel {others[1]}")
+    others = [user.call(*hold, node) for node in ("n1", "n2")]
+    run = user.launch(gpus=2, constraint="roomy", **asked)
+    run.wait_for(lambda: "(Resources)" in user.call("squeue", "-h", "-nwait", "-o%R"))
+    user.call("scancel", others[1])
     assert run.start(1)[2] == "n2"
     run.finish()
 
 
 @on_slurm
-def test_an_ordinary_user_sees_their_jobs_in_a_hidden_partition(cluster):
-    nobody = cluster | {"SANDBOX_USER": "nobody"}
-    submit = ["sbatch", "--parsable", "--hold", "--partition=spare", "--wrap=true"]
-    number = call(submit, "/", env=nobody).strip()
-    assert not call(["squeue", "-h"], "/", env=nobody)
-    listing = "from standoff.run.hosts import slurm; print(*slurm.own_jobs())"
-    assert call([sys.executable, "-c", listing], "/", env=nobody).split() == [number]
-    call(["scancel", number], "/", env=nobody)
+def test_a_limit_on_submitted_jobs_is_waited_out_but_a_wrong_account_is_not(cluster_with_accounts):
+    with logged_in(cluster_with_accounts) as user:
+        run = user.launch(account="other")
+        assert run.process.wait()
+        assert "Invalid account" in run.status()["failures"][0]["cause"]
+    with logged_in(cluster_with_accounts) as user:
+        other = user.call("sbatch", "--parsable", "--hold", "--wrap=true")
+        run = user.launch("--retries", "0", account="lab")
+        run.wait_for(lambda: "will be submitted again" in run.log)
+        user.call("scancel", other)
+        run.start(1)
+        run.finish()
 
 
 def test_the_plugin_is_the_one_that_was_adapted():
