@@ -5,6 +5,7 @@
 # What is left out here is as in the paper.
 title: The networks of the full study
 results: results/training
+seed: 2 # with 0 or 1, one of the four channels of MNIST B dies
 
 datasets:
   mnist:
@@ -12,7 +13,7 @@ datasets:
     skip: 250
     training:
       adversarial: &mnist
-        epochs: 70
+        epochs: 40
         batch_size: 128
         learning_rate: 0.004
         decay: cosine

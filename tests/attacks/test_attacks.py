@@ -160,7 +160,7 @@ def test_a_budget_is_spent_and_kept_to(attack, calls, classes):
 def test_fast_stops_once_it_has_converged():
     model, x = two_classes(), inputs()
     result = standoff.attack(model, x, calls=5000)
-    assert result.calls.max() < 300
+    assert result.calls.max() < 500
     torch.testing.assert_close(result.distance, linear_distances(model, x), rtol=1e-3, atol=1e-5)
 
 

@@ -185,6 +185,8 @@ def _schedule(calls: int) -> list[_Round]:
         rounds = [_ROUNDS[at] for at in sorted((1, 3, 0, 2)[:count])]
     else:
         rounds = [_ROUNDS[number * len(_ROUNDS) // count] for number in range(count)]
+        # The two kinds of restart take turns, since an input can end only after the second.
+        rounds = [_ROUNDS[at % 2] if plan.restarts else plan for at, plan in enumerate(rounds)]
     share = calls / sum(plan.calls for plan in rounds)
     return [plan.scaled(share) for plan in rounds]
 
