@@ -21,7 +21,8 @@ from benchmarks.faults.history import (
 
 # These tell of time and of jobs, which faults do change.
 _TABLES_OF_COST = "costs|resources|jobs|effort|difficulty"
-_COLUMNS_OF_COST = "seconds|hours"
+# Coverage counts ties on the linear model, which a proof that is made again can tip.
+_UNSTEADY_COLUMNS = "seconds|hours|coverage"
 _TOLERANCE = 2e-5  # a closed bracket is up to half as wide
 # Two kills that meet one input look like the input's fault.
 EXPECTED_ERROR = "its worker died"
@@ -127,7 +128,9 @@ def _differences(results: Path, clean: Path) -> Iterator[str]:
     yield from (f"only one run has {name}" for name in ours.keys() ^ theirs.keys())
     for name in ours.keys() & theirs.keys():
         pair = (pd.read_csv(each[name]) for each in (ours, theirs))
-        found, wanted = (each.loc[:, ~each.columns.str.contains(_COLUMNS_OF_COST)] for each in pair)
+        found, wanted = (
+            each.loc[:, ~each.columns.str.contains(_UNSTEADY_COLUMNS)] for each in pair
+        )
         try:
             pd.testing.assert_frame_equal(found, wanted, rtol=0, atol=_TOLERANCE)
         except AssertionError as difference:

@@ -224,6 +224,13 @@ def test_a_garbled_certificate_and_its_network_are_made_again():
     assert list(run(**study).brackets["checked"]) == [1, 1]
 
 
+def test_a_bracket_that_is_proved_again_for_a_certificate_counts_as_checked():
+    study = {"exact": {"time_limits": [60]}, "pools": [], "samples": 40, "shard_size": 40}
+    before, after = run(**study).brackets, run(**study, certificates=True).brackets
+    assert (after["lower"] < before["lower"]).any()
+    assert after["checked"].all()
+
+
 @pytest.mark.parametrize(("seconds", "status"), [(1e-9, "open"), (60, "closed")])
 def test_a_new_version_of_a_solver_is_owed_the_open_inputs_alone(monkeypatch, seconds, status):
     study = {"exact": {"solver": "highs", "time_limits": [seconds]}, "pools": [], "samples": 2}
