@@ -1,6 +1,6 @@
 """Run a small study through seeded faults, and audit what is left against a clean run.
 
-    python -m benchmarks.faults FOLDER [forks] [ray] [slurm] [few] [--seed 0] [--samples 150]
+    python -m benchmarks.faults FOLDER [forks] [damage] [ray] [slurm] [few] [--seed 0]
 
 It needs `unshare` and `ip`, and for `slurm` root and Slurm's packages. The seed decides the faults
 and when they are due; what they hit also depends on timing. Any complaint of an audit exits with 1.
@@ -41,6 +41,7 @@ SETTINGS = {
         | {"pause everything": 8, "full disk": 12, CRASH: 10},
         fixed=(Fault(CRASH, 0),),
     ),
+    "damage": Setting({"full disk": 6, CRASH: 12}, damages=14),
     "ray": Setting(
         {"kill Ray": 8, "kill worker": 8, "kill job": 3, "kill Snakemake": 1}
         | {"pause Ray": 8, "pause worker": 6, "pause job and workers": 8},
@@ -105,7 +106,7 @@ def run_trial(folder: Path, setting: Setting, samples: int, clean: Path) -> dict
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="keeps the clean run, and each trial and its log")
-    parser.add_argument("settings", nargs="*", default=["forks", "ray", "slurm"])
+    parser.add_argument("settings", nargs="*", default=["forks", "damage", "ray", "slurm"])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--samples", type=int, default=150)
     given = parser.parse_args()
