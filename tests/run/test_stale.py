@@ -85,7 +85,8 @@ def zero(path):
 
 
 def cut(path):
-    os.truncate(path, path.stat().st_size // 2 + 1)
+    """Within the third of six entries: a cut between two looks like unfinished work."""
+    os.truncate(path, path.stat().st_size * 5 // 12 + 1)
 
 
 def garble(path):
