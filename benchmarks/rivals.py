@@ -21,7 +21,7 @@ import torch
 
 import standoff
 from standoff.attacks.pools import Pool, load_pool
-from standoff.attacks.specs import Custom
+from standoff.attacks.specs import Annealed, Custom
 from standoff.data.datasets import load_dataset
 from standoff.data.selection import parse_indices
 
@@ -52,7 +52,10 @@ def contestants(name, norm):
 def pool_for(name, setting, norm, x):
     if not setting:
         name, _, calls = name.partition(":")
-        return load_pool(name, shape=x.shape[1:]).adjusted(calls=int(calls) if calls else None)
+        # At equal cost: its search for masked gradients would spend calls beyond the budget.
+        own = Pool(name, {name: Annealed(fallback=0)})
+        pool = own if name == "fast" else load_pool(name, shape=x.shape[1:])
+        return pool.adjusted(calls=int(calls) if calls else None)
     arguments = {"rival": name, "classes": int(setting), "step": RIVALS[norm][name], "calls": 1000}
     source = HERE / "rival_attacks.py"
     return Pool(name, {name: Custom(name=f"{source}:attack", source=source, arguments=arguments)})
