@@ -40,7 +40,8 @@ def measure(checkout, folder):
         after = cpu_seconds_of_children()
         print(f"{checkout}: {part}: {after - before:.0f} CPU seconds", flush=True)
         before = after
-    print(pd.read_csv(Path(folder, "results/tables/tightness.csv"))[["model", "n", "closed"]])
+    closed = pd.read_csv(Path(folder, "results/tables/tightness.csv"))["closed"].mean()
+    print(f"{checkout}: {closed:.1%} of the distances closed", flush=True)
 
 
 def main():

@@ -10,6 +10,7 @@ a real export takes longer to replay and to compress them.
 """
 
 import argparse
+import io
 import json
 import multiprocessing
 import os
@@ -20,6 +21,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 from unittest import mock
+from zipfile import ZipFile
 
 SHAPES = {"mnist": (1, 28, 28), "cifar10": (3, 32, 32)}
 BATCH = 100
@@ -124,6 +126,9 @@ def fill(store, model: str, data: dict, seed: int) -> None:
     asked |= shared_attachments(store, "exact", witnesses=witness)
     certificates = store.folder / "certificates"
     certificates.mkdir()
+    with ZipFile(blank := io.BytesIO(), "w") as archive:
+        archive.writestr("claim.json", "{}")
+        archive.writestr("proof.bin", "")
     with (
         closing(store.journal("exact")) as attempts,
         closing(store.journal("check_proofs")) as checks,
@@ -133,7 +138,7 @@ def fill(store, model: str, data: dict, seed: int) -> None:
             for lower in [upper - 1e-6] if closed else [upper / 2, upper / 1.5]:
                 prefix = f"{random.bytes(8).hex()}-"
                 name, seconds = f"{prefix}{index}.cert", random.exponential(0.5)
-                (certificates / name).touch()
+                (certificates / name).write_bytes(blank.getvalue())
                 record = stamp | {"inputs": [key], "index": [index], "prediction": [0]}
                 record |= {"lower": lower, "onnx": "0" * 64, "seconds": seconds}
                 found = {"distance": [upper], "status": "closed" if closed else "open"}
