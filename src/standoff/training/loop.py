@@ -25,7 +25,6 @@ from standoff.training.settings import METHODS, TRAINING_VERSION, Method, Traini
 from standoff.training.updates import Updates, reseed, updates_for
 
 _EVALUATION_BATCH = 500
-_SMALL_MODEL = 20_000  # parameters; torch's plain kernel is the quickest on such convolutions
 _WEIGHTS, _ORDER, _BATCH, _PRUNING = range(4)  # independent streams of random numbers
 
 
@@ -77,9 +76,7 @@ def train(
     with _isolated(device) as scope:
         reseed(device, _entropy(seed, _WEIGHTS))
         objective = _make_objective(make_model(), x, y, domain, method, settings, device)
-        if sum(map(torch.numel, objective.parameters)) < _SMALL_MODEL:
-            scope.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
-            scope.enter_context(torch.backends.nnpack.flags(enabled=False))
+        scope.enter_context(objective.kernels())
         updates = updates_for(objective)
         saved = None
         if checkpoint is not None:
