@@ -79,6 +79,13 @@ MUTANTS: dict[str, tuple[str, dict[str, str]]] = {
     "trends-forget-the-lift": ("tuned/layers.py", {"+ lift / 2 @": "+ lift / 3 @"}),
     "tuned-ignores-rounding": ("tuned/bound.py", {"bound - ROUNDOFF": "bound - 0.0"}),
     "tuned-trusts-its-multipliers": ("tuned/bound.py", {"constant, valid)": "constant, chosen)"}),
+    "signs-hold-one-side": ("quadratic/tree.py", {"[-1, 1]": "[-1, -1]"}),
+    "squares-trust-their-slopes": (
+        "quadratic/bound.py",
+        {"np.fmin(np.fmax(slopes, low), high)": "slopes"},
+    ),
+    "squares-too-flat": ("quadratic/bound.py", {"inverse / 2": "inverse / 2.01"}),
+    "squares-trust-the-factor": ("quadratic/bound.py", {"trace - np.abs(left).sum()": "trace"}),
     "tightening-overshoots": ("tuned/tightening.py", {"units], -high)": "units], -high - 1e-09)"}),
 }
 
@@ -88,6 +95,7 @@ _NEAREST_TESTS = {
     "lp": "kernels_lp or lp-",
     "clusters": "clusters",
     "tuned": "tuned or tree",
+    "quadratic": "quadratic or signs",
     "bisection.py": "bisection",
 }
 

@@ -1,13 +1,17 @@
 """Each rule alone, with random multipliers, against points of the network."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
+from scipy import sparse
 
 from standoff.checker.network import RefusedError
 from standoff.checker.reduction import KEEP
 from standoff.checker.rules import BOTH, EITHER
+from standoff.models.graph import ReluGraph
 from tests.certificates.helpers import model_of, start
-from tests.exact.prover.cases import FAMILIES, unsolved
+from tests.exact.prover.cases import FAMILIES, Case, unsolved
 
 CASES = [(family, seed) for family in FAMILIES for seed in range(5)]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -48,6 +52,21 @@ def at_zero(node, y, rng):
     heights = node.net.margins[:, 0] @ y
     node.net.margins[0] -= (level := np.quantile(heights, rng.choice([0.003, 0.1]))) + 1e-9
     return heights <= level
+
+
+def square_at_its_best(node, units, widths):
+    """With the least shifts that even out the form's diagonal, and then with any factor at all."""
+    factorise = np.linalg.cholesky
+
+    def barely(form):
+        level = form - np.diag(form.diagonal())
+        return factorise(
+            level + (1e-9 - 1.000001 * np.linalg.eigvalsh(level)[0]) * np.eye(len(form))
+        )
+
+    for factor in (barely, np.zeros_like):
+        with mock.patch("numpy.linalg.cholesky", factor):
+            node.square(units, widths, np.zeros(len(units) + 1))
 
 
 @pytest.mark.parametrize("share_kept", [1.0, 0.8])
@@ -106,6 +125,38 @@ def test_a_cut_lies_under_the_margin_and_narrowing_keeps_what_is_negative(family
 
 
 @pytest.mark.parametrize(("family", "seed"), CASES)
+def test_no_square_rules_out_a_negative_point(family, seed):
+    rng = np.random.default_rng(seed)
+    node, _ = reduced(unsolved(family, seed), rng)
+    net, (_, y) = node.net, points(node.net, rng)
+    at_zero(node, y, rng)
+    for share in (0, 0.5, 1):
+        units = net.first + np.flatnonzero(rng.random(len(net.low) - net.first) < share)
+        for size in (1e-3, 0.1, 10):
+            widths = size * rng.exponential(size=net.first - 1)
+            square_at_its_best(node, units, widths)
+            assert not node.dead
+    with pytest.raises(RefusedError, match="out of order"):
+        node.square(units[[0, 0]], widths, np.ones(3))
+    with pytest.raises(RefusedError, match="malformed"):
+        node.square(units, -widths, np.ones(len(units) + 1))
+
+
+@pytest.mark.parametrize(("slope", "least", "best_width"), [(1.0, 0, 0.5), (0.0, -1, 1)])
+@pytest.mark.parametrize("lead", [1e-5, -1e-9])
+def test_a_square_is_tight_on_one_unit(slope, least, best_width, lead):
+    """slope * x - 2 ReLU(x - 1/2) is least at x = 1."""
+    weights, logits = sparse.csr_array([[1.0, 0]]), sparse.csr_array([[slope, -2], [0, 0]])
+    layer = (weights, np.array([-0.5]), np.ones(1, bool), np.arange(2))
+    graph = ReluGraph(1, *layer, logits, np.array([lead - least, 0]))
+    case = Case("", graph, np.zeros(1), np.ones(1), None, 1)
+    for width in (0.4, 0.5, 0.7, 1):
+        node, _ = reduced(case, np.random.default_rng(0))
+        square_at_its_best(node, np.array([2]), np.array([width]))
+        assert node.dead == (lead > 0 and width == best_width)
+
+
+@pytest.mark.parametrize(("family", "seed"), CASES)
 def test_no_state_of_a_negative_point_can_be_dropped(family, seed):
     rng = np.random.default_rng(seed)
     node, _ = reduced(unsolved(family, seed), rng)
@@ -141,11 +192,6 @@ def test_moving_an_input_to_its_pin_never_raises_the_margin(family, seed):
 
 def test_a_minimiser_on_a_kink_is_not_pinned_away():
     """2 ReLU(x - 1/2) - x is least at 1/2, though it only falls, or only rises, on each side."""
-    from scipy import sparse
-
-    from standoff.models.graph import ReluGraph
-    from tests.exact.prover.cases import Case
-
     weights, logits = sparse.csr_array([[1.0, 0]]), sparse.csr_array([[-1.0, 2], [0, 0]])
     layer = (weights, np.array([-0.5]), np.ones(1, bool), np.arange(2))
     case = Case("", ReluGraph(1, *layer, logits, np.zeros(2)), np.zeros(1), np.ones(1), None, 1)

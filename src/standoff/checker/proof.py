@@ -32,6 +32,7 @@ STEPS = {
     "confine": "fff",
     "weigh": "fff",
     "tolls": "ffffffi",
+    "square": "iff",
 }
 TYPES = ("<i1", "<i4", "<f2", "<f4", "<f8")  # of such arrays, in the order of their codes
 _UNAIMED = ("fork", "aim", "close", "reduce", "trend", "tune", "confine")

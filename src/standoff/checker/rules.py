@@ -14,7 +14,7 @@ import numpy as np
 from .network import BATCH, TINY, Array, Block, Network, lines, require
 from .reduction import Reduction
 
-MOST_WAITING, MOST_STATES, MOST_ENTRIES = 10_000, 4096, 2**27
+MOST_STATES, MOST_SIGNS, MOST_ENTRIES = 4096, 1024, 2**27
 OFF, EITHER, ON, BOTH = -1, 0, 1, 2
 
 
@@ -162,6 +162,33 @@ class Node:
         cut[0] += net.least(own, given, mass)
         self.derived = cut
         self.positive |= net.least(cut) > 0
+
+    def square(self, units: Array, widths: Array, shifts: Array) -> None:
+        """Bound the cut by a quadratic form in the signs s of some sums, as y = (z + s z) / 2."""
+        net, first = self.net, self.net.first
+        require((np.diff(self.among(units, first)) > 0).all(), "units are out of order")
+        require((net.floor[units] == 0).all() and (widths > 0).all(), "malformed squares")
+        require(len(units) <= MOST_SIGNS, "a step is too large")
+        rest, halves = self.cut.copy(), self.cut[units, 0] / 2
+        rest[units], signed = 0, net.sums(units) * halves
+        # The cut is `values @ rows @ s`, where the first sign is 1.
+        rows = np.hstack([rest + signed.sum(1, keepdims=True), signed])
+        bottom, top = net.outputs()
+        centre, spread = (top + bottom) / 2 @ rows, ((top - bottom) / 2)[:, None] * rows
+        # An input can take off |u|, for u = its spread @ s, which is at most (u² / d + d) / 2.
+        inputs, widths = spread[1:first], widths.reshape(first - 1)
+        form = inputs.T @ (inputs / widths[:, None]) / -2
+        form[0] += centre / 2
+        form[:, 0] += centre / 2
+        # Whatever the factor, its product with itself is nowhere negative.
+        factor = np.linalg.cholesky(form + np.diag(shifts))
+        left = form - factor @ factor.T
+        lost = widths.sum() / 2 + np.abs(spread[first:]).sum() - left.trace()
+        np.fill_diagonal(left, 0)
+        mass = net.weigh(self.cut) + 2 * np.abs(halves) @ net.mass[units] + widths.sum()
+        sizes = np.abs(inputs).sum(1)
+        mass += sizes @ (sizes / widths) + np.square(np.abs(factor).sum(0)).sum()
+        self.positive |= lost + np.abs(left).sum() + net.allowance(mass) < 0
 
     def narrow(
         self, units: Array, signs: Array, rates: Array, relax: Array, below: Array, above: Array

@@ -13,6 +13,7 @@ from standoff.exact.native.clusters import cluster_search
 from standoff.exact.native.lp import branching
 from standoff.exact.native.outcome import Counterexample, Proof
 from standoff.exact.native.pausing import finish
+from standoff.exact.native.quadratic import tree as sign_tree
 from standoff.exact.native.reduce import reduction
 from standoff.exact.native.reduce.network import greatest_margin, with_margins
 from standoff.exact.native.reduce.pinning import pin_and_reduce
@@ -57,6 +58,7 @@ SETUPS = {
     "clusters-small": Setup(_clusters, _SHALLOW, _SMALL_CLUSTERS, pinned=False),
     "clusters-thrifty": Setup(_clusters, _SHALLOW, (*_SMALL_CLUSTERS, _NO_ROOM), pinned=False),
     "tree": Setup(tree.decide, pinned=False),
+    "signs": Setup(sign_tree.decide, ONE_LAYER, ((sign_tree, "_FEW_SIGNS", 0),), pinned=False),
     "bisection": Setup(bisection.decide, constants=_EARLY_HALVES, pinned=False),
     "tightened": Setup(_tighten_then_branch, ("deep", "residual"), pinned=False),
 }

@@ -12,6 +12,7 @@ from standoff.exact.native.falsify.descent import descend
 from standoff.exact.native.lp import branching
 from standoff.exact.native.outcome import Counterexample, Outcome
 from standoff.exact.native.pausing import Pausable, race, within
+from standoff.exact.native.quadratic import tree as sign_tree
 from standoff.exact.native.reduce.reduction import Reduced
 from standoff.exact.native.rows import Floats
 from standoff.exact.native.tuned import tree
@@ -20,6 +21,7 @@ from standoff.exact.native.tuned.layers import fits
 
 _FEW_UNITS = 20
 _HEAD_START = 0.03
+_UNITS_AN_INPUT, _MOST_SIGNS = 2, 1000
 
 
 class Prover(NamedTuple):
@@ -49,6 +51,16 @@ def _is_one_dense_layer(reduced: Reduced) -> bool:
     )
 
 
+def _is_wide_dense_layer(reduced: Reduced) -> bool:
+    """Its bound ignores the units' ranges, which say much only where inputs are few."""
+    units = len(reduced.net.bias)
+    return (
+        _is_one_dense_layer(reduced)
+        and units == len(hidden_layer(reduced.net).bias)
+        and units <= min(_UNITS_AN_INPUT * reduced.net.inputs, _MOST_SIGNS)
+    )
+
+
 def _bisect(reduced: Reduced, start: Floats) -> Pausable[Outcome]:
     """Halving never gets clear of a margin that is flat and near 0, which the LP soon settles."""
     return race(bisection.decide(reduced, start), _descend_then_branch(reduced, start))
@@ -68,6 +80,7 @@ def _race(reduced: Reduced, start: Floats) -> Pausable[Outcome]:
 # In the order of preference. The last takes any network.
 PROVERS = (
     Prover(bisection.suits, _bisect),
+    Prover(_is_wide_dense_layer, sign_tree.decide),
     Prover(_is_one_dense_layer, tree.decide),
     Prover(cluster_search.suits, cluster_search.decide),
     Prover(_is_large, _race),

@@ -12,6 +12,7 @@ from standoff.exact.native.falsify.annealing import anneal
 from standoff.exact.native.moves import Search
 from standoff.exact.native.pausing import finish
 from standoff.exact.native.provers import PROVERS
+from standoff.exact.native.quadratic.bound import Layer, certify
 from standoff.exact.native.reduce.network import with_margins
 from standoff.exact.native.reduce.pinning import pin_and_reduce
 from standoff.exact.native.reduce.reduction import reduce_box
@@ -121,5 +122,7 @@ def warm_up() -> None:
     )
     finish(anneal(reduced, 1, np.random.default_rng(0)))
     finish(tighten(reduced, 2))
+    square = Layer.of(reduced)
+    certify(square, np.zeros(len(square.costs), np.int8), square.costs, square.sums.copy())
     for decide in (tree.decide, *(prover.decide for prover in PROVERS)):
         finish(decide(reduced, x))

@@ -1,16 +1,11 @@
 """Tuned bounds as steps of a proof."""
 
-import hashlib
-
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from standoff.exact.native.rows import Integers
-from standoff.exact.native.steps import CLOSE, Tape, split_step, step
+from standoff.exact.native.steps import step
 from standoff.exact.native.tuned.bound import Multipliers
 from standoff.exact.native.tuned.layers import HIGH, LOW, NO_TREND, Layered
-
-Sides = NDArray[np.int8]
 
 
 def rounded(layered: Layered, chosen: Multipliers) -> Multipliers:
@@ -30,46 +25,3 @@ def trend_step(inputs: int, units: slice) -> bytes:
 
 def tune_step(targets: ArrayLike, signs: ArrayLike, chosen: Multipliers) -> bytes:
     return step("tune", targets, signs, chosen.slope, chosen.mix, chosen.pin)
-
-
-class TreeRecord:
-    """The search takes its leaves in any order, and a proof lists them depth first."""
-
-    def __init__(self, layered: Layered) -> None:
-        self._layered, self._leaves = layered, Tape()
-        # For each node: the unit that it splits, or where its steps lie on the tape.
-        self._nodes: dict[bytes, int | tuple[int, int]] = {}
-
-    def split(self, sides: Sides, units: Integers) -> None:
-        self._nodes.update(zip(map(_key, sides.T), units.tolist(), strict=True))
-
-    def close(self, leaves: Multipliers) -> None:
-        for k, side in enumerate(leaves.side.T):
-            start = self._leaves.size
-            self._leaves.write(tune_step(0, 0, leaves.take(np.array([k]))) + CLOSE)
-            self._nodes[_key(side)] = start, self._leaves.size
-
-    def graft(self, side: Sides, proof: Tape | None) -> None:
-        start = self._leaves.size
-        self._leaves.extend(proof)
-        self._nodes[_key(side)] = start, self._leaves.size
-
-    def tape(self) -> Tape:
-        layered, tape = self._layered, Tape()
-        for layer in layered.layers:
-            tape.write(trend_step(layered.inputs, layer.units))
-        waiting = [np.zeros(layered.units, np.int8)]
-        while waiting:
-            side = waiting.pop()
-            if isinstance(node := self._nodes[_key(side)], int):
-                tape.write(split_step(layered.inputs + node, 0.0, upper_first=True))
-                waiting += [side.copy(), side]
-                waiting[-2][node], waiting[-1][node] = -1, 1
-            else:
-                for chunk in self._leaves.read(*node):
-                    tape.write(chunk)
-        return tape
-
-
-def _key(side: Sides) -> bytes:
-    return hashlib.blake2b(side.tobytes(), digest_size=12).digest()

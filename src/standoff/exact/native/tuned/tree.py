@@ -1,21 +1,21 @@
 """Branch and bound with tuned bounds, on a batch of leaves at a time."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from standoff.exact.native.lp import branching
 from standoff.exact.native.outcome import Counterexample, Outcome, Proof
 from standoff.exact.native.pausing import Pausable
-from standoff.exact.native.reduce.network import Ranges, as_matrix
+from standoff.exact.native.reduce.network import as_matrix
 from standoff.exact.native.reduce.reduction import Reduced
 from standoff.exact.native.rows import Floats, Integers
+from standoff.exact.native.splitting import TreeRecord, restricted
+from standoff.exact.native.steps import CLOSE
 from standoff.exact.native.tuned.ascent import Ascent, first_guess
 from standoff.exact.native.tuned.bound import Multipliers, certify
 from standoff.exact.native.tuned.frontier import Frontier, Outlook
 from standoff.exact.native.tuned.layers import BIAS, Layered
 from standoff.exact.native.tuned.matrix import Columns
-from standoff.exact.native.tuned.recording import TreeRecord, rounded
+from standoff.exact.native.tuned.recording import rounded, trend_step, tune_step
 
 _ROOT_RATES = np.geomspace(0.4, 0.01, 60)
 _RATES = np.geomspace(0.2, 0.03, 6)
@@ -33,7 +33,7 @@ def decide(reduced: Reduced, _start: Floats, outlook: Outlook | None = None) -> 
         found = yield from tree.bound(_children(parents, units), np.tile(bounds, 2), _RATES)
         if outlook:
             outlook.review(tree.frontier)
-    return found or Proof(tree.record.tape() if tree.record else None)
+    return found or tree.proof()
 
 
 def _children(parents: Multipliers, units: Integers) -> Multipliers:
@@ -49,7 +49,7 @@ class _Tree:
     def __init__(self, reduced: Reduced, layered: Layered) -> None:
         self.reduced, self.layered = reduced, layered
         self.frontier = Frontier(layered.units, layered.inputs)
-        self.record = TreeRecord(layered) if reduced.derivation else None
+        self.record = TreeRecord(reduced) if reduced.derivation else None
         self._margin = as_matrix(reduced.net.margins, layered.inputs + layered.units).toarray().T
         self._offset = float(reduced.net.offset[0])
 
@@ -67,7 +67,9 @@ class _Tree:
             proved = certify(self.layered, *self._objective(len(hopeful)), chosen)
             closed[hopeful] = proved >= 0
             if self.record:
-                self.record.close(chosen.take(np.flatnonzero(closed[hopeful])))
+                for k in np.flatnonzero(closed[hopeful]):
+                    steps = tune_step(0, 0, chosen.take(np.array([k]))) + CLOSE
+                    self.record.close(chosen.side[:, k], steps)
         left = np.flatnonzero(~closed)
         if not len(left):
             return None
@@ -77,18 +79,23 @@ class _Tree:
             return Counterexample(points[:, heights.argmin()].astype(np.float64))
         stuck = ~(loss.sum(0) > _LEAST_LOSS * np.abs(bounds[left]))
         for k in np.flatnonzero(stuck):
-            leaf = _restricted(self.reduced, leaves.side[:, left[k]])
+            leaf = restricted(self.reduced, leaves.side[:, left[k]])
             outcome = yield from branching.decide(leaf, points[:, k].astype(np.float64))
             if isinstance(outcome, Counterexample):
                 return outcome
             if self.record:
-                self.record.graft(leaves.side[:, left[k]], outcome.tape)
+                self.record.close(leaves.side[:, left[k]], outcome.tape)
         if len(left := left[~stuck]):
             costliest = loss[:, ~stuck].argmax(0)
             self.frontier.push(leaves.take(left), np.fmax(bounds, inherited)[left], costliest)
             if self.record:
-                self.record.split(leaves.side[:, left], costliest)
+                for sides, unit in zip(leaves.side.T[left], costliest.tolist(), strict=True):
+                    self.record.split(sides, unit)
         return None
+
+    def proof(self) -> Proof:
+        trends = (trend_step(self.layered.inputs, each.units) for each in self.layered.layers)
+        return Proof(self.record.tape(b"".join(trends)) if self.record else None)
 
     def _objective(self, columns: int) -> tuple[Columns, Floats]:
         shape = (len(self._margin), columns)
@@ -103,10 +110,3 @@ class _Tree:
             layer.weights.add_product(values[: layer.reads], outputs[layer.units])
             np.maximum(outputs[layer.units], 0, out=outputs[layer.units])
         return np.asarray(self._margin[:, 0] @ values + self._offset)
-
-
-def _restricted(reduced: Reduced, side: np.typing.NDArray[np.int8]) -> Reduced:
-    inputs = reduced.net.inputs
-    low, high = reduced.ranges.low.copy(), reduced.ranges.high.copy()
-    low[inputs:][side > 0], high[inputs:][side < 0] = 0, 0
-    return replace(reduced, ranges=Ranges(low, high))
