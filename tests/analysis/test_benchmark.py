@@ -10,7 +10,7 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from standoff.analysis import benchmark
+from standoff.analysis import benchmark, benchmark_examples
 from standoff.analysis.benchmark import network_file, read_benchmark, write_benchmark
 from standoff.analysis.evidence import Evidence
 from standoff.analysis.sections import convergence
@@ -73,8 +73,8 @@ def score(exported, tmp_path):
 
 
 def test_an_export_gives_back_the_whole_study(tmp_path, monkeypatch):
-    monkeypatch.setattr(benchmark, "_TRACE_ROWS", 51)  # which cuts traces in two
-    monkeypatch.setattr(benchmark, "_EXAMPLE_ROWS", 1)
+    monkeypatch.setattr(benchmark, "_ROWS", 51)  # which cuts traces in two
+    monkeypatch.setattr(benchmark_examples, "_EXAMPLE_ROWS", 1)
     study = varied_study()
     study.norm, study.scale, study.target = "l2", "std", 3
     study.floor_arrays = {"Pair/1": np.arange(3), "pair/1": np.ones(2)}
@@ -115,6 +115,41 @@ def test_tables_reads_an_export(exported, tmp_path):
     assert (tmp_path / "report.html").exists()
 
 
+@pytest.fixture
+def slim(exported, tmp_path):
+    """An export that has been slimmed where it lay, and the dataset that its inputs are from."""
+    folder = shutil.copytree(exported, tmp_path / "slim")
+    standoff("export", exported, "-o", folder, "--slim")
+    np.savez(tmp_path / "data.npz", x=np.concatenate([0 * X, X]))
+    np.savez(tmp_path / "other.npz", x=np.concatenate([X, 0 * X]))
+    np.savez(tmp_path / "plain.npz", index=INDEX, x=moved(1.25))
+    return folder
+
+
+def test_a_slim_export_takes_its_inputs_from_the_dataset(slim, exported, tmp_path):
+    assert not {"witnesses", "distances.csv"} & {path.name for path in slim.iterdir()}
+    assert "x" not in np.load(slim / "inputs" / "plain.npz")
+    copies = ("--data", tmp_path / "other.npz", "--data", tmp_path / "data.npz")
+    standoff("score", slim, tmp_path / "plain.npz", *copies, "-o", tmp_path / "scores.csv")
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "scores.csv")["excess"], [0.25, 0.5], 1e-5)
+    standoff("export", slim, *copies, "-o", tmp_path / "whole")
+    np.testing.assert_array_equal(np.load(tmp_path / "whole/inputs/plain.npz")["x"], X)
+    ours, theirs = (pd.read_csv(each / "distances.csv") for each in (tmp_path / "whole", exported))
+    pd.testing.assert_frame_equal(ours, theirs)
+
+
+def test_a_slim_export_refuses_other_data(slim, tmp_path):
+    with pytest.raises(StandoffError, match=r"not in \S*other.npz: give --data .* of d$"):
+        standoff("score", slim, tmp_path / "plain.npz", "--data", tmp_path / "other.npz")
+    with pytest.raises(StandoffError, match="no inputs for Plain: give --data"):
+        standoff("score", slim, tmp_path / "plain.npz")
+
+
+@pytest.mark.usefixtures("_undrawn")
+def test_the_tables_of_a_slim_export_need_no_data(slim, tmp_path):
+    assert "overstates the distance by 50.00%" in standoff("tables", slim, "-o", tmp_path / "out")
+
+
 def test_export_overwrites_nothing_of_the_users(exported, tmp_path):
     (tmp_path / "README.md").write_text("mine")
     with pytest.raises(StandoffError, match="already holds other files"):
@@ -129,7 +164,7 @@ def test_export_overwrites_nothing_of_the_users(exported, tmp_path):
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
-        ("benchmark.json", '{"format": 2}', "of format 2"),
+        ("benchmark.json", '{"format": 3}', "of format 3"),
         ("tables/brackets.parquet", "PAR1", "damaged"),
         ("benchmark.json", None, "not a results folder"),
     ],

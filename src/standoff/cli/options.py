@@ -53,6 +53,13 @@ DataArgument = Annotated[
     ),
 ]
 Weights = Annotated[Path | None, typer.Option(help="The weights of a module:factory model.")]
+OwnCopies = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--data",
+        help="For a slim export: a copy of each dataset, by repeating this. Default: download it.",
+    ),
+]
 Indices = Annotated[
     str | None, typer.Option(help="The inputs to take, such as 250:275 or 3,8,21. Default: all.")
 ]

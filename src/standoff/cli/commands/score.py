@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from standoff.cli import stages
-from standoff.cli.options import Indices, Output
+from standoff.cli.options import Indices, Output, OwnCopies
 from standoff.cli.output import check_output, print_table, write_table
 
 _PRINTED = ["model", "pool", "n", "success_rate", "excess", "within_8bit", "r2", "note"]
@@ -12,7 +12,7 @@ _PRINTED = ["model", "pool", "n", "success_rate", "excess", "within_8bit", "r2",
 
 def command(
     source: Annotated[
-        Path, typer.Argument(metavar="SOURCE", help="A results folder or an export.")
+        Path, typer.Argument(metavar="SOURCE", help="A results folder, an export, or full-study.")
     ],
     examples: Annotated[
         list[Path],
@@ -36,6 +36,7 @@ def command(
         Path | None, typer.Option(help="A .csv or .parquet file for each example's outcome.")
     ] = None,
     no_code: stages.NoCode = False,
+    data: OwnCopies = None,
 ) -> None:
     """Replay adversarial examples made elsewhere, and score them beside a study's pools."""
     for path in (output, details):
@@ -44,7 +45,13 @@ def command(
     from standoff.run.results.scoring import score
 
     scores = score(
-        source, examples, model=model, name=name, indices=indices, include_open=include_open
+        source,
+        examples,
+        model=model,
+        name=name,
+        indices=indices,
+        include_open=include_open,
+        data=data or (),
     )
     for table, path in ((scores.summary, output), (scores.examples, details)):
         if path is not None:

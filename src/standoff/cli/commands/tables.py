@@ -10,7 +10,8 @@ from standoff.errors import StandoffError
 
 def command(
     source: Annotated[
-        Path, typer.Argument(metavar="SOURCE", help="A results folder, an export, or UG100.")
+        Path,
+        typer.Argument(metavar="SOURCE", help="A results folder, an export, full-study or UG100."),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")],
     include_open: Annotated[

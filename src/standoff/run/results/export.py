@@ -3,12 +3,19 @@
 import shutil
 import tempfile
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from torch import nn
 
-from standoff.analysis.benchmark import MANIFEST, network_file, write_examples, write_tables
+from standoff.analysis.benchmark import (
+    MANIFEST,
+    PARTS,
+    network_file,
+    write_model_examples,
+    write_tables,
+)
 from standoff.analysis.study import Examples, Study
 from standoff.errors import StandoffError, StandoffWarning
 from standoff.models.saving import export_onnx
@@ -17,29 +24,36 @@ from standoff.run.stages.tasks import classify
 from standoff.run.study.plan import Results, is_results_folder
 
 
-def export(source: Path, folder: Path) -> Study:
+def export(source: Path, folder: Path, *, slim: bool = False, data: Sequence[str] = ()) -> Study:
     """Nothing in `folder` changes until all is written. An earlier export there is replaced."""
     if folder.exists() and not (folder / MANIFEST).exists() and any(folder.iterdir()):
         raise StandoffError(f"{folder} already holds other files; export to a new or empty folder")
-    study = read_source(source, every_example=True)
+    study = read_source(source, every_example=True, data=data)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.resolve().parent, prefix=".export-") as scratch:
         fresh = Path(scratch) / "new"
-        write_tables(study, fresh)
+        write_tables(study, fresh, slim=slim)
         kept = _kept_networks(source)
         for model in study.examples:
-            _write_model(source, study, model, fresh, kept)
+            examples = study.examples[model]
+            _write_network(source, study, model, examples, fresh, kept)
+            write_model_examples(study, fresh, model, examples, slim=slim)
+            del examples  # before the next model's are read
         _move_into(fresh, folder, Path(scratch))
     return study
 
 
-def _write_model(
-    source: Path, study: Study, model: str, folder: Path, kept: dict[str, Path | None]
+def _write_network(
+    source: Path,
+    study: Study,
+    model: str,
+    examples: Examples,
+    folder: Path,
+    kept: dict[str, Path | None],
 ) -> None:
     path = network_file(study, folder, model)
     path.parent.mkdir(parents=True, exist_ok=True)
     network = None if model in kept else load_network(source, study, model)
-    examples = study.examples[model]
     if network is None:
         if copy := kept[model]:
             shutil.copyfile(copy, path)
@@ -51,7 +65,6 @@ def _write_model(
             export_onnx(network, path, examples.x.shape[1:])
         except StandoffError as error:
             _warn(f"{model} has no ONNX file: {error}")
-    write_examples(study, folder, model, examples)
 
 
 def _kept_networks(source: Path) -> dict[str, Path | None]:
@@ -87,7 +100,8 @@ def _warn(message: str) -> None:
 
 def _move_into(fresh: Path, folder: Path, discarded: Path) -> None:
     """Replace the export's own parts, and leave what the user has added beside them."""
-    for part in sorted(fresh.iterdir(), key=lambda path: path.name != MANIFEST):
-        if (folder / part.name).exists():
-            (folder / part.name).rename(discarded / part.name)
-        part.rename(folder / part.name)
+    for name in PARTS:
+        if (folder / name).exists():
+            (folder / name).rename(discarded / name)
+        if (fresh / name).exists():
+            (fresh / name).rename(folder / name)

@@ -44,6 +44,7 @@ def score(
     name: str = "submitted",
     indices: str | None = None,
     include_open: bool = False,
+    data: Sequence[str] = (),
 ) -> Scores:
     """Each file holds one model's examples. An input that has none counts as a failure."""
     paths = [
@@ -51,7 +52,7 @@ def score(
     ]
     if not paths:
         raise StandoffError(f"{files[0]} holds no .npz file")
-    study = read_source(source, every_example=True)
+    study = read_source(source, every_example=True, data=data)
     if not study.examples:
         raise StandoffError(f"{source} has no networks and inputs on which to replay examples")
     evidence = Evidence(study, include_open)
