@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -41,6 +42,7 @@ def collect(results: Path, *, examples: int | None = CARDS) -> Study:
     traces: list[StoredTraces] = []
     witnesses, measured, metrics = {}, {}, {}
     for view in survey(folder, inspect=True):
+        gc.collect()  # the last model's ledger and its views refer to each other
         for name, rows in _tables(view).items():
             if len(rows):
                 parts[name].append(pd.DataFrame(rows).assign(model=view.model.name))
