@@ -19,7 +19,7 @@ test-slurm: $(INSTALLED)
 	$(BIN)/pytest -m slurm
 
 test-faults: $(INSTALLED)
-	$(BIN)/python -m benchmarks.faults "$$(mktemp -d)" few --samples 20
+	scratch=$$(mktemp -d) && $(BIN)/python -m benchmarks.faults "$$scratch" few --samples 20 && rm -r "$$scratch"
 
 test-wheel:
 	.ci/try-wheel

@@ -73,20 +73,19 @@ def _load(stage: CheckingStage) -> Callable[[Task], Finding]:
 def _network(stage: CheckingStage, place: Destination, sha256: str) -> bytes:
     """The file that certificates are about. A damaged one would have them all refused."""
     path = place.onnx(sha256)
+    if path.exists() and hashlib.sha256(onnx := path.read_bytes()).hexdigest() == sha256:
+        return onnx
 
-    def is_whole() -> bool:
-        return path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() == sha256
+    from standoff.exact.certificates.certifier import Certifier
+    from standoff.models.lowering import to_graph
 
-    if not is_whole():
-        from standoff.exact.certificates.certifier import Certifier
-        from standoff.models.lowering import to_graph
-
-        model, shape, domain = stage.model.load(), stage.model.shape, stage.question.domain
-        graph = to_graph(model, shape, domain=domain)
-        Certifier(model, shape, graph, domain, stage.model.spec).keep(place)
-    if not is_whole():
+    model, shape, domain = stage.model.load(), stage.model.shape, stage.question.domain
+    graph = to_graph(model, shape, domain=domain)
+    certifier = Certifier(model, shape, graph, domain, stage.model.spec)
+    if certifier.sha256 != sha256:
         raise StandoffError(f"{path} is damaged: `standoff forget --solver native` proves anew")
-    return path.read_bytes()
+    certifier.keep(place)
+    return certifier.onnx
 
 
 def _mismatch(claim: dict[str, Any], task: Task, question: Question) -> str | None:
