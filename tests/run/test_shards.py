@@ -25,7 +25,7 @@ def _in_own_folder(tmp_path, monkeypatch):
 
 
 def planned(study, local_cores=1, **changes):
-    plan = make_plan(read_config([], study | {"samples": 1200} | changes))
+    plan = make_plan(read_config([], study | {"samples": 3200} | changes))
     return size_shards(plan, local_cores=local_cores)
 
 
@@ -57,12 +57,12 @@ def test_a_job_waits_for_the_shards_of_a_slower_stage_that_hold_its_inputs():
     plan = planned(GRID, pools="strong")
     (model,) = plan.models
     attack, search, _ = plan.stages(model)
-    assert plan.shards(model, search) == ["0-600", "600-1200"]
+    assert plan.shards(model, search) == ["0-1600", "1600-3200"]
     spans = [range(*map(int, shard.split("-"))) for shard in plan.shards(model, attack)]
     assert len(spans) > 10
-    assert [place for span in spans for place in span] == list(range(1200))
-    later = [f"{span.start}-{span.stop}" for span in spans if span.stop > 600]
-    assert plan.shards(model, attack, "600-1200") == later
+    assert [place for span in spans for place in span] == list(range(3200))
+    later = [f"{span.start}-{span.stop}" for span in spans if span.stop > 1600]
+    assert plan.shards(model, attack, "1600-3200") == later
 
 
 def test_idle_cores_get_shards_unless_those_would_be_mostly_start_up():
@@ -71,19 +71,19 @@ def test_idle_cores_get_shards_unless_those_would_be_mostly_start_up():
 
 
 def test_a_given_size_is_kept_to():
-    assert shards(GRID, shard_size=500) == ["0-500", "500-1000", "1000-1200"]
+    assert shards(GRID, samples=1200, shard_size=500) == ["0-500", "500-1000", "1000-1200"]
 
 
 def test_a_finished_run_keeps_its_shards_whatever_the_resources():
     finish(planned(GRID, local_cores=8))
     assert len(shards(GRID, jobs={"cores": 16})) == 8
-    Path("results/done/exact/mnist-b-standard/0-150.10s").unlink()
+    Path("results/done/exact/mnist-b-standard/0-400.10s").unlink()
     assert len(shards(GRID, local_cores=4)) == 8
     assert len(shards(GRID, jobs={"cores": 16})) == 1
 
 
 def test_release_1s_finished_shards_stay():
-    finish(make_plan(read_config([], GRID | {"samples": 1200})))
+    finish(make_plan(read_config([], GRID | {"samples": 3200})))
     assert "shard_sizes" not in json.loads(Path("results/plan.json").read_text())
     assert shards(GRID)[:2] == ["0-100", "100-200"]
 

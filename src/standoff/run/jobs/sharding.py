@@ -21,8 +21,8 @@ _LEAST_EVIDENCE = 10  # inputs
 
 # Guesses, for a model that has not been measured.
 _SMALL_ARCHITECTURES, _SMALL_FILE_BYTES = ("a", "b", "c"), 400_000
-_SMALL_CALL_SECONDS, _LARGE_CALL_SECONDS, _GPU_SPEED_UP = 2e-4, 5e-3, 20
-_SMALL_SEARCH_SECONDS = 0.4
+_SMALL_CALL_SECONDS, _LARGE_CALL_SECONDS, _GPU_SPEED_UP = 1e-4, 5e-3, 20
+_SMALL_SEARCH_SECONDS = 0.15
 _SHARE_LEFT_OPEN = 0.1  # by each round of a search that is not known to be quick
 
 
