@@ -30,8 +30,8 @@ RUN = [*STANDOFF, "run", "--cores", "2"]
 @pytest.mark.parametrize(
     ("preset", "expected"),
     [
-        ("paper", {"train": 18, "attack": 414, "exact": 108}),
-        ("workstation", {"train": 18, "attack": 54, "exact": 36}),
+        ("paper", {"train": 18, "attack": 414, "exact": 54}),
+        ("workstation", {"train": 18, "attack": 45, "exact": 36}),
     ],
 )
 def test_a_preset_takes_nothing_from_the_demo(tmp_path, preset, expected):
