@@ -1,6 +1,7 @@
 """Branch and bound on one hidden layer, over the states of clusters of units."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,9 +45,19 @@ _LEEWAY, _SCOUTING_STAGES = 0.15, 3
 _FIRST_MERGES, _LATER_MERGES = (0.55, 32), (0.02, 64)
 _DOUBT = 0.05
 # Each stage of the ascent ends at a third of the rate at which it began.
-_FIRST_RATE, _LAST_RATE, _STAGE = 0.3, 1e-4, 25
-_STALLED = 0.3
+_FIRST_RATE, _LAST_RATE = 0.3, 1e-4
+# A brisk ascent ends most searches, but leaves a gap that takes hundreds of splits to close. Once
+# this many nodes have survived it, each begins again from this rate at the patient pace.
+_BRISK_NODES, _SECOND_RATE = 2, 0.1
 _MOST_WAITING_ENTRIES = 1e7
+
+
+class _Pace(NamedTuple):
+    steps: int  # of a stage
+    least_gain: float  # the share of the gap that a stage must close to earn another
+
+
+_BRISK, _PATIENT = _Pace(25, 0.3), _Pace(80, 0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +67,7 @@ class _Node:
     rate: float
     decisions: tuple[tuple[int, int], ...] = ()  # units and their sides
     applied: int = 0  # how many of them the clusters reflect
+    pace: _Pace = _BRISK
 
 
 def suits(reduced: Reduced) -> bool:
@@ -90,7 +102,10 @@ def decide(
             tape.write(
                 tabulate_step(singles, reduced.net.inputs, stack[-1].decisions) + first_merges
             )
-        bounded = yield from _bound(layers, stack.pop(), tape)
+        node = stack.pop()
+        if survivors >= _BRISK_NODES and node.pace == _BRISK:
+            node = replace(node, pace=_PATIENT, rate=_SECOND_RATE)
+        bounded = yield from _bound(layers, node, tape)
         yield 1
         if bounded is None:
             continue
@@ -154,14 +169,16 @@ def _scout(layers: Layers) -> Pausable[Floats]:
     return lines
 
 
-def _climb(layers: Layers, clusters: Clusters, lines: Floats, rate: float) -> Pausable[Estimate]:
+def _climb(
+    layers: Layers, clusters: Clusters, lines: Floats, rate: float, stage: int = _BRISK.steps
+) -> Pausable[Estimate]:
     """One stage of the ascent."""
     layer, states = layers.under(lines[0]), clusters.start[-1, STATES]
     estimate = Estimate(np.empty(states), np.empty(states), np.empty(len(layer.linear)))
     sizes = np.diff(clusters.start, axis=0)
     work = 2 * sizes[:, STATES] @ sizes[:, WEIGHTS]
-    steps, decay = int(np.clip(PAUSE / (work + 1), 1, _STAGE)), 3 ** (-1 / _STAGE)
-    for step in range(0, _STAGE, steps):
+    steps, decay = int(np.clip(PAUSE / (work + 1), 1, stage)), 3 ** (-1 / stage)
+    for step in range(0, stage, steps):
         layer = layers.under(lines[0]) if step else layer
         if ascend(layer, layers.top, clusters, lines, rate * decay**step, decay, steps, estimate):
             break
@@ -176,7 +193,7 @@ def _bound(
     clusters, rate, before = _decided(node), node.rate, -np.inf
     lines = node.lines.copy()
     while True:
-        estimate = yield from _climb(layers, clusters, lines, rate)
+        estimate = yield from _climb(layers, clusters, lines, rate, node.pace.steps)
         if tape and lines.size:
             tape.write(lines_step(layers, lines[0]))
         stage = Stage(clusters, tape) if tape else None
@@ -187,9 +204,9 @@ def _bound(
         if bound >= 0:
             return None
         clusters = keep(clusters, alive)
-        if not bound - before > _STALLED * -bound or rate < _LAST_RATE:
+        if not bound - before > node.pace.least_gain * -bound or rate < _LAST_RATE:
             rate = min(3 * rate, _FIRST_RATE)
-            done = _Node(clusters, lines, rate, node.decisions, len(node.decisions))
+            done = _Node(clusters, lines, rate, node.decisions, len(node.decisions), node.pace)
             return done, Estimate(estimate.excess[alive], estimate.chance[alive], estimate.point)
         before, rate = bound, rate / 3
 
