@@ -108,7 +108,7 @@ def write_tables(study: Study, folder: Path, *, slim: bool = False) -> None:
 
 def _slimmed(table: pd.DataFrame) -> pd.DataFrame:
     """Times to a tenth of a millisecond, and only the file names of refused certificates."""
-    table = table.round({name: 4 for name in table if "seconds" in name})
+    table = table.round({name: 4 for name in table.columns if "seconds" in name})
     if "file" in table:
         table["file"] = table["file"].where(table["result"] != "proved")
     return table

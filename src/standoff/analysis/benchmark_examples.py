@@ -99,7 +99,7 @@ class ExampleFiles(Mapping[str, Examples]):
                 self._loaded[key] = load_dataset(source, domain=key[1:])
             x = self._loaded[key].x
             if index.max(initial=0) < len(x) and (_checksum(x[index]) == inputs["sha256"]).all():
-                return x[index].reshape(len(index), *inputs["shape"])
+                return np.reshape(x[index], (len(index), *inputs["shape"]))
         tried = f", and they are not in {' or '.join(self._data)}" if self._data else ""
         raise StandoffError(
             f"the export holds no inputs for {model}{tried}: give --data for the test set of {name}"

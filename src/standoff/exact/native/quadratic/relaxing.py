@@ -30,6 +30,9 @@ class Leaves(NamedTuple):
     def take(self, rows: slice | NDArray[np.int64]) -> "Leaves":
         return Leaves._make(part[rows] for part in self)
 
+    def followed_by(self, others: "Leaves") -> "Leaves":
+        return Leaves._make(np.concatenate([part, others[k]]) for k, part in enumerate(self))
+
 
 class Estimates(NamedTuple):
     bounds: Singles

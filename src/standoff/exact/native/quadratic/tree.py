@@ -49,7 +49,7 @@ def decide(reduced: Reduced, _start: Floats) -> Pausable[Outcome]:
                     record.close(sides, outcome.tape)
         if left:
             children = _children(layer, leaves.take(np.array(left)), gains[left].argmax(1))
-            waiting = Leaves._make(map(np.concatenate, zip(waiting, children, strict=True)))
+            waiting = waiting.followed_by(children)
     return Proof(record.tape() if record else None)
 
 
