@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from standoff.analysis.columns import display, radius
+from standoff.analysis.columns import display, percent, radius
 from standoff.analysis.sections.gallery import of_each_class
 from tests.analysis.helpers import closed, measured_study, sections_of, small_study, tables_of
 
@@ -120,3 +120,11 @@ def test_seeds_give_a_spread_by_which_recipes_are_judged(shift, apart):
     )
     assert (stats.ttest_ind(*shares, equal_var=False).pvalue < 0.05) == apart
     assert ("more than seeds explain" in section.findings[-1]) == apart
+
+
+@pytest.mark.parametrize(
+    ("share", "text"),
+    [(40589 / 40590, "99.998%"), (0.9996, "99.96%"), (1, "100.0%"), (2, "200.0%")],
+)
+def test_a_share_that_falls_short_does_not_read_as_all(share, text):
+    assert percent(share, 1) == text

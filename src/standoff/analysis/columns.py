@@ -55,7 +55,9 @@ class Column(NamedTuple):
 
 
 def percent(share: float, digits: int = 2) -> str:
-    return f"{100 * share:z.{digits}f}%"
+    """With up to three more digits where a share that falls short would read as 100%."""
+    telling = (more for more in range(digits, digits + 4) if round(100 * share, more) < 100)
+    return f"{100 * share:z.{next(telling, digits)}f}%"
 
 
 def number(value: float) -> str:
