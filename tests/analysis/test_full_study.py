@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import standoff
+from standoff.run.results.scoring import score
 from standoff.run.results.sources import SHIPPED, load_network, locate, read_source
 from tests.run.helpers import invoke
 
@@ -53,3 +54,28 @@ def test_it_scores_a_new_attack_with_nothing_but_the_dataset(data, tmp_path, mon
     assert scores["n"].tolist() == [20, 20]
     assert scores.loc["submitted", "n_contradictions"] == 0
     assert 0 < scores.loc["fast", "excess"] < scores.loc["submitted", "excess"] < np.inf
+
+
+def test_examples_may_count_the_rows_of_an_inputs_file(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = "mnist-b-relu"
+    study = read_source(SOURCE, every_example=True, data=data)
+    network, inputs = load_network(SOURCE, study, model), study.examples[model]
+    rows = np.array([3, 2200, 2254])
+    x = np.asarray(standoff.attack(network, inputs.x[rows], pool="fast-100").witness)
+
+    def scored(index, **options):
+        np.savez(f"{model}.npz", index=index, x=x)
+        chosen = ",".join(map(str, index))
+        return score(SOURCE, [Path(f"{model}.npz")], indices=chosen, data=data, **options).summary
+
+    by_row = scored(rows, rows=True)
+    assert by_row["success_rate"].tolist() == [1, 1]
+    pd.testing.assert_frame_equal(by_row, scored(inputs.index[rows]))
+    with pytest.raises(standoff.StandoffError, match="from 0 to 2254"):
+        scored([0, 1, 2255], rows=True)
+    with pytest.raises(standoff.StandoffError, match="give --rows"):
+        scored([0, 1, 2])
+    with pytest.warns(standoff.StandoffWarning) as warned:
+        scored([0, 1, 250])
+    assert "give --rows" in str(warned[0].message)

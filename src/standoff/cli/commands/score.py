@@ -37,6 +37,12 @@ def command(
     ] = None,
     no_code: stages.NoCode = False,
     data: OwnCopies = None,
+    rows: Annotated[
+        bool,
+        typer.Option(
+            "--rows", help="Indices count the rows of an export's inputs file, not of the dataset."
+        ),
+    ] = False,
 ) -> None:
     """Replay adversarial examples made elsewhere, and score them beside a study's pools."""
     for path in (output, details):
@@ -52,6 +58,7 @@ def command(
         indices=indices,
         include_open=include_open,
         data=data or (),
+        rows=rows,
     )
     for table, path in ((scores.summary, output), (scores.examples, details)):
         if path is not None:

@@ -45,8 +45,12 @@ def score(
     indices: str | None = None,
     include_open: bool = False,
     data: Sequence[str] = (),
+    rows: bool = False,
 ) -> Scores:
-    """Each file holds one model's examples. An input that has none counts as a failure."""
+    """Each file holds one model's examples. An input that has none counts as a failure.
+
+    With `rows`, indices count the study's own inputs, and not those of their dataset.
+    """
     paths = [
         each for path in files for each in (sorted(path.glob("*.npz")) if path.is_dir() else [path])
     ]
@@ -63,14 +67,19 @@ def score(
     for scored in (each for each in evidence.models if each.name in owners):
         network, inputs = load_network(source, study, scored.name), study.examples[scored.name]
         own = [path for path, owner in zip(paths, owners, strict=True) if owner == scored.name]
-        replay = pd.concat([_replay(network, inputs, path, study) for path in own])
+        submitted = (_read(path, inputs, rows=rows) for path in own)
+        replay = pd.concat([_replay(network, inputs, *each, study) for each in submitted])
         replay = replay.join(scored.inputs[["lower", "upper", "status"]], on="index")
         replay.loc[replay["distance"] < replay["lower"] - scored.metric.gap, "outcome"] = (
             "below the lower bound"
         )
         _warn(scored.name, replay)
         replays.append(replay.assign(model=scored.name)[["model", *replay.columns]])
-        summary += _beside_pools(evidence, scored, replay, name, _chosen(scored, indices))
+        if rows and indices:
+            chosen = pd.Index(inputs.index[parse_indices(indices, len(inputs.index))])
+        else:
+            chosen = _chosen(scored, indices)
+        summary += _beside_pools(evidence, scored, replay, name, chosen)
     tables = (pd.DataFrame(summary), pd.concat(replays))
     return Scores(*(table.assign(**study.question_columns) for table in tables))
 
@@ -92,7 +101,9 @@ def _owner(study: Study, path: Path, model: str | None) -> str:
     raise StandoffError(f"{problem}; the study has {', '.join(known)}")
 
 
-def _read(path: Path, inputs: Examples) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+def _read(
+    path: Path, inputs: Examples, *, rows: bool
+) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
     arrays = read_arrays(path)
     if not {"index", "x"} <= arrays.keys():
         raise StandoffError(
@@ -110,17 +121,41 @@ def _read(path: Path, inputs: Examples) -> tuple[NDArray[np.int64], NDArray[np.f
         )
     if x.dtype == np.uint8 and np.max(inputs.high) <= 1:
         x = x / np.float32(255)
-    return index.astype(np.int64), x.reshape(len(index), *shape).astype(np.float32)
+    index = _in_dataset(index.astype(np.int64), inputs.index, path, rows=rows)
+    return index, x.reshape(len(index), *shape).astype(np.float32)
 
 
-def _replay(network: torch.nn.Module, inputs: Examples, path: Path, study: Study) -> pd.DataFrame:
-    """Each example's outcome, and its distance if it is adversarial."""
-    index, x = _read(path, inputs)
-    rows = pd.Index(inputs.index).get_indexer(pd.Index(index))
-    if len(rows) and (rows < 0).all():
+def _in_dataset(
+    index: NDArray[np.int64], studied: NDArray[np.int64], path: Path, *, rows: bool
+) -> NDArray[np.int64]:
+    could_be_rows = ((index >= 0) & (index < len(studied))).all()
+    if rows and not could_be_rows:
         raise StandoffError(
-            f"no index in {path} is one of the study's, which begin {inputs.index[:3].tolist()}"
+            f"with --rows, the indices in {path} must be from 0 to {len(studied) - 1}"
         )
+    if rows:
+        return studied[index]
+    known = np.isin(index, studied)
+    hint = "if its indices count the rows of an export's inputs file, give --rows"
+    if len(index) and not known.any():
+        raise StandoffError(
+            f"no index in {path} is one of the study's, which begin {studied[:3].tolist()}"
+            + (f"; {hint}" if could_be_rows else "")
+        )
+    if could_be_rows and not known.all():
+        warnings.warn(f"{path}: {hint}", StandoffWarning, stacklevel=1)
+    return index
+
+
+def _replay(
+    network: torch.nn.Module,
+    inputs: Examples,
+    index: NDArray[np.int64],
+    x: NDArray[np.float32],
+    study: Study,
+) -> pd.DataFrame:
+    """Each example's outcome, and its distance if it is adversarial."""
+    rows = pd.Index(inputs.index).get_indexer(pd.Index(index))
     features = tuple(range(1, x.ndim))
     clean, inside = inputs.x[rows], np.clip(x, inputs.low, inputs.high).astype(np.float32)
     width = np.subtract(inputs.high, inputs.low)
